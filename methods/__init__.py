@@ -1,0 +1,1 @@
+"""The papers' mathematics on plain tensors; knows nothing of ComfyUI or files."""

@@ -1,0 +1,66 @@
+"""AGO on a host model."""
+
+from dataclasses import dataclass
+
+import torch
+from comfy.model_base import BaseModel
+from torch import Tensor
+
+from ..methods import ago
+from ..methods.settings import Settings
+from . import passes
+from .gradient import value_and_gradient
+from .inversion import model_latent
+from .model import Conditioning, Model, noise_levels
+from .progress import Progress
+from .prompt import context_of
+
+
+@dataclass(frozen=True)
+class Objective:
+    """AGO's loss on one reference latent, as a function of the positive context."""
+
+    unet: BaseModel
+    latent: Tensor
+    negative: Tensor
+    guidance: float
+
+    def __call__(self, context: Tensor, sigma: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss and its gradient. Only the positive row is differentiated."""
+        sigma, noise = sigma.to(self.latent), noise.to(self.latent)
+        noisy = self.latent + sigma * noise
+        options = {passes.BACK_END: passes.pytorch_attention}
+        with torch.inference_mode():
+            negative = passes.denoise(self.unet, noisy, sigma, self.negative, options)
+
+        def loss(tracked: Tensor) -> Tensor:
+            positive = passes.denoise(self.unet, noisy, sigma, tracked, options)
+            return ago.loss(positive, negative, noisy, sigma, noise, self.guidance)
+
+        return value_and_gradient(loss, context)
+
+
+def optimise_prompt(
+    model: Model,
+    latent: Tensor,
+    positive: Conditioning,
+    negative: Conditioning,
+    *,
+    settings: Settings,
+    seed: int,
+    progress: Progress,
+) -> Conditioning:
+    clean = model_latent(model, latent)
+    start = context_of(positive).to(clean.device)
+    with passes.loaded(model, clean.shape, backward=True) as unet:
+        objective = Objective(unet, clean, context_of(negative).to(clean.device), settings.guidance)
+
+        def gradient(context: Tensor, sigma: Tensor, noise: Tensor) -> Tensor:
+            progress.step(clean)
+            return objective(context, sigma, noise)[1]
+
+        levels = noise_levels(model)
+        context = ago.optimise(
+            gradient, start, clean.shape, levels, steps=settings.ago_steps, rate=settings.ago_rate, seed=seed
+        )
+    return [[context.cpu(), positive[0][1].copy()]]

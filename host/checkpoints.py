@@ -1,0 +1,62 @@
+"""Finding and loading the checkpoint that the command line names."""
+
+from pathlib import Path
+
+import comfy.sd
+import folder_paths
+from huggingface_hub import hf_hub_download
+
+from ..errors import InputError
+from . import sandbox
+from .model import Checkpoint
+
+SD15_REPOSITORY = "stable-diffusion-v1-5/stable-diffusion-v1-5"
+SD15_FILES = ("v1-5-pruned-emaonly.safetensors", "v1-5-pruned-emaonly-fp16.safetensors", "v1-5-pruned.safetensors")
+
+
+def load(name: str) -> Checkpoint:
+    """`name` is "sandbox", "sd15", a path, or a name in ComfyUI's checkpoint folders."""
+    if name == "sandbox":
+        return sandbox.load()
+    file = locate(name)
+    try:
+        parts = comfy.sd.load_checkpoint_guess_config(
+            str(file), embedding_directory=folder_paths.get_folder_paths("embeddings")
+        )[:3]
+    except Exception as error:  # the host has no one type for a file that it cannot use
+        raise InputError(f"ComfyUI cannot load {file} as a checkpoint: {error}") from error
+    checkpoint = Checkpoint(*parts)
+    if checkpoint.clip is None or checkpoint.vae.first_stage_model is None:
+        raise InputError(f"{file} lacks a text encoder or a VAE. Use a full SD 1.5 checkpoint.")
+    return checkpoint
+
+
+def locate(name: str) -> Path:
+    if name == "sd15":
+        return _own_sd15() or _download_sd15()
+    file = Path(name) if Path(name).is_file() else folder_paths.get_full_path("checkpoints", name)
+    if file is None:
+        raise InputError(f"There is no checkpoint {name!r}. Give sd15, sandbox or a .safetensors file.")
+    if Path(file).suffix.lower() != ".safetensors":
+        raise InputError(f"{file} is not a .safetensors file. Other formats are pickles, which can run code.")
+    return Path(file)
+
+
+def _own_sd15() -> Path | None:
+    present = {Path(name).name: name for name in folder_paths.get_filename_list("checkpoints")}
+    found = (
+        folder_paths.get_full_path_or_raise("checkpoints", present[name]) for name in SD15_FILES if name in present
+    )
+    return next(map(Path, found), None)
+
+
+def _download_sd15() -> Path:
+    try:
+        return Path(hf_hub_download(SD15_REPOSITORY, SD15_FILES[0]))
+    except Exception as error:  # refusals, network faults and a full disk have no common type
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"SD 1.5 is not among ComfyUI's checkpoints, and downloading it from Hugging Face failed ({reason}). "
+            f"Put {SD15_FILES[0]} in ComfyUI's models/checkpoints, or pass --checkpoint FILE. "
+            "To try Flawsmith without it, pass --checkpoint sandbox."
+        ) from error

@@ -1,0 +1,72 @@
+"""Dual-Attention Enhancement as a model patch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from comfy.model_base import BaseModel
+from torch import Tensor
+
+from ..errors import InputError
+from ..methods.attention import attend, boost
+from ..methods.cells import Region, latent_region
+from ..methods.settings import Settings
+from . import patching
+from .model import Layer, Model, attention_layers, progress_at
+from .passes import Options
+
+TEMPERATURE = "flawsmith_temperature"
+"""The option through which DAE's self-attention half reaches the graft, whichever node came first."""
+
+
+def patch(model: Model, mask: Tensor, positions: tuple[int, ...], settings: Settings) -> Model:
+    if settings.boost_start > settings.boost_end:
+        raise InputError("The boost's start lies after its end. Swap them.")
+    clone = patching.wrapped(model, "flawsmith_dae", _Boost(attention_layers(model), mask, positions, settings))
+    clone.model_options["transformer_options"][TEMPERATURE] = settings.temperature
+    return clone
+
+
+@dataclass(frozen=True, eq=False)
+class _Boost:
+    layers: list[Layer]
+    mask: Tensor
+    positions: tuple[int, ...]
+    settings: Settings
+
+    def __call__(
+        self,
+        executor: Callable[..., list[Tensor]],
+        model: BaseModel,
+        conds: patching.Conds,
+        x: Tensor,
+        sigma: Tensor,
+        model_options: Options,
+    ) -> list[Tensor]:
+        target = latent_region(self.mask, x.shape[2:])
+        if positive := conds[patching.POSITIVE]:
+            tokens = self._flags(patching.first_context(positive))
+            if self.settings.boost_start <= progress_at(model, sigma) < self.settings.boost_end:
+                patches = dict.fromkeys(self.layers, partial(self._attention, target, tokens))
+                model_options = patching.with_patches(model_options, "attn2", patches, x)
+        return executor(model, conds, x, sigma, model_options)
+
+    def _flags(self, context: Tensor) -> Tensor:
+        flags = torch.zeros(context.shape[1], dtype=torch.bool, device=context.device)
+        if max(self.positions) >= len(flags):
+            raise InputError("DAE was given a longer prompt than the sampler. Give both the same text.")
+        flags[list(self.positions)] = True
+        return flags
+
+    def _attention(self, target: Region, tokens: Tensor, q: Tensor, k: Tensor, v: Tensor, options: Options) -> Tensor:
+        heads, cells = options["n_heads"], target.split(patching.grid(options), q).inside
+        # The host repeats a short prompt to batch it with a long one, and every copy has to be boosted.
+        copies = tokens[torch.arange(k.shape[1], device=tokens.device) % len(tokens)]
+        out = attend(q, k, v, heads)
+        for row, prompt in enumerate(patching.row_prompts(q, options)):
+            if prompt == patching.POSITIVE:
+                out[row, cells] = boost(
+                    q[None, row, cells], k[None, row], v[None, row], heads, copies, self.settings.boost
+                )[0]
+        return out

@@ -1,0 +1,74 @@
+"""What Flawsmith reads from a connected model: its layers, window size and noise levels."""
+
+from typing import Any, NamedTuple
+
+import comfy.model_sampling
+import comfy.sd
+from comfy.ldm.modules.attention import SpatialTransformer
+from comfy.ldm.modules.diffusionmodules.openaimodel import UNetModel
+from comfy.model_base import BaseModel
+from comfy.model_patcher import ModelPatcher
+from torch import Tensor
+
+from ..errors import InputError
+
+Model = ModelPatcher
+Clip = comfy.sd.CLIP
+Vae = comfy.sd.VAE
+Conditioning = list[list[Any]]
+Layer = tuple[str, int, int]
+
+LATENT_SIDE = "flawsmith_latent_side"
+"""The attachment by which a loader states the latent side its model was trained at. SD 1.5's is assumed otherwise."""
+
+
+class Checkpoint(NamedTuple):
+    model: Model
+    clip: Clip
+    vae: Vae
+
+
+def attention_layers(model: Model) -> list[Layer]:
+    """The transformer layers in forward order, named as the host's patch slots are."""
+    unet = model.model.diffusion_model
+    if not isinstance(unet, UNetModel):
+        raise InputError(f"Flawsmith cannot patch a {type(model.model).__name__} model. Load an SD 1.5 checkpoint.")
+    stages = {"input": unet.input_blocks, "middle": [unet.middle_block or []], "output": unet.output_blocks}
+    return [
+        (stage, number, index)
+        for stage, blocks in stages.items()
+        for number, block in enumerate(blocks)
+        for module in block
+        if isinstance(module, SpatialTransformer)
+        for index in range(len(module.transformer_blocks))
+    ]
+
+
+def require_text_to_image(model: Model) -> None:
+    """Passes that Flawsmith runs itself give the UNet a latent and a prompt, and nothing else."""
+    attention_layers(model)
+    discrete = isinstance(model.get_model_object("model_sampling"), comfy.model_sampling.ModelSamplingDiscrete)
+    base = model.model
+    if base.adm_channels or base.diffusion_model.in_channels != base.latent_format.latent_channels or not discrete:
+        raise InputError("O2MAG needs a text-to-image SD 1.5 checkpoint. Inpainting and SDXL ones do not work.")
+
+
+def window_side(model: Model, vae: Vae) -> int:
+    """The side, in pixels, of the images that the model was trained on."""
+    return (model.get_attachment(LATENT_SIDE) or 64) * cell_side(vae)
+
+
+def cell_side(vae: Vae) -> int:
+    """Pixels along one side of a latent cell."""
+    return int(vae.spacial_compression_encode())
+
+
+def noise_levels(model: Model) -> Tensor:
+    """Sigma at each training timestep."""
+    return model.get_model_object("model_sampling").sigmas.cpu()
+
+
+def progress_at(model: BaseModel, sigma: Tensor) -> float:
+    """How far down the noise schedule `sigma` lies: 0 at pure noise, 1 at the clean image."""
+    sampling = model.model_sampling
+    return 1 - float(sampling.timestep(sigma[:1])) / len(sampling.sigmas)

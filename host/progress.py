@@ -1,0 +1,45 @@
+"""The host's progress bar and preview."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import comfy.utils
+import latent_preview
+from torch import Tensor
+from tqdm import tqdm
+
+from .model import Model
+
+
+class Progress:
+    """One bar, which may span several stages. Cancel needs nothing here: every host layer checks for it."""
+
+    def __init__(self, model: Model, total: int) -> None:
+        self.done = 0
+        self.total = total
+        self._report = latent_preview.prepare_callback(model, total)
+
+    def step(self, preview: Tensor) -> None:
+        """`preview` is a clean latent in the model's own scale."""
+        self._report(self.done, preview, preview, self.total)
+        self.done += 1
+
+    def expect(self, steps: int) -> None:
+        """Correct the total to what is left, once work has been skipped or repeated."""
+        self.total = self.done + steps
+
+
+@contextmanager
+def terminal_bar() -> Iterator[None]:
+    """Outside the server, show the host's progress on a terminal."""
+    with tqdm(disable=None, leave=False, unit="step") as bar:
+
+        def show(done: int, total: int, *_preview: object, **_node: object) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        comfy.utils.set_progress_bar_global_hook(show)
+        try:
+            yield
+        finally:
+            comfy.utils.set_progress_bar_global_hook(None)

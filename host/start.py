@@ -1,0 +1,29 @@
+"""Making ComfyUI importable outside its server. Nothing else in this folder can be imported before `start`."""
+
+import os
+import sys
+from pathlib import Path
+
+import torch
+
+from ..errors import InputError
+
+
+def has_gpu() -> bool:
+    return torch.cuda.is_available() or torch.backends.mps.is_available() or torch.xpu.is_available()
+
+
+def start(*, cpu: bool = False) -> None:
+    """Use the ComfyUI at COMFYUI_PATH, on the CPU if asked or if there is nothing else."""
+    root = Path(os.environ.get("COMFYUI_PATH", "")).expanduser().resolve()
+    if not (root / "comfy" / "sd.py").is_file():
+        raise InputError("ComfyUI was not found. Set COMFYUI_PATH to the folder that holds its main.py.")
+    sys.path.insert(0, str(root))
+
+    from comfy.cli_args import args
+
+    args.cpu = cpu or not has_gpu()
+    if (extra_paths := root / "extra_model_paths.yaml").is_file():
+        from utils.extra_config import load_extra_path_config
+
+        load_extra_path_config(str(extra_paths))

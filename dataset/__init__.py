@@ -1,0 +1,1 @@
+"""Photos and masks in, datasets out; knows nothing of diffusion."""

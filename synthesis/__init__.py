@@ -1,0 +1,1 @@
+"""One sample from end to end: place, focus, generate, paste back, check."""

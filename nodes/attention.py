@@ -1,0 +1,126 @@
+"""The two nodes that patch a model's attention."""
+
+from comfy_api.latest import io
+from torch import Tensor
+
+from ..host import dae, triag
+from ..host.model import Clip, Conditioning, Model
+from ..host.prompt import context_of, word_positions
+from ..methods.ddim import Trajectory
+from ..methods.settings import DEFAULT, Settings
+from . import sockets
+
+
+class TriBranchAttention(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="FlawsmithTriBranchAttention",
+            display_name="Tri-Branch Attention (TriAG)",
+            category="Flawsmith/O2MAG",
+            description="In the target mask the image attends to the real defect, and elsewhere to the good photo.",
+            inputs=[
+                sockets.model_input(),
+                sockets.TrajectorySocket.Input("reference", tooltip="The defect photo's trajectory."),
+                io.Mask.Input("reference_mask", tooltip="The defect, on the image that was inverted."),
+                io.Conditioning.Input("reference_prompt", tooltip="Plain text: a photo of a {object}."),
+                sockets.TrajectorySocket.Input(
+                    "normal", tooltip="The good photo's trajectory, of the same size and steps."
+                ),
+                sockets.target_mask_input(),
+                io.Conditioning.Input("normal_prompt", tooltip="Plain text: a photo of a {object} with a {defect}."),
+                sockets.fraction_input(
+                    "warm_start", DEFAULT.warm_start, "Until here, every layer also takes the two photos' queries."
+                ),
+                io.Int.Input(
+                    "first_layer",
+                    default=DEFAULT.first_layer,
+                    min=0,
+                    max=127,
+                    tooltip="After the warm start, layers from this one on are grafted. SD 1.5 has layers 0 to 15.",
+                ),
+            ],
+            outputs=[io.Model.Output(tooltip="Sample it at the trajectories' noise levels.")],
+        )
+
+    @classmethod
+    def execute(
+        cls,
+        *,
+        model: Model,
+        reference: Trajectory,
+        reference_mask: Tensor,
+        reference_prompt: Conditioning,
+        normal: Trajectory,
+        target_mask: Tensor,
+        normal_prompt: Conditioning,
+        warm_start: float,
+        first_layer: int,
+    ) -> io.NodeOutput:
+        flawed = triag.Branch(
+            reference, context_of(reference_prompt), sockets.one_mask(reference_mask, "reference_mask")
+        )
+        good = triag.Branch(normal, context_of(normal_prompt), sockets.one_mask(target_mask, "target_mask"))
+        return io.NodeOutput(triag.patch(model, flawed, good, Settings(warm_start=warm_start, first_layer=first_layer)))
+
+
+class DualAttentionEnhancement(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="FlawsmithDualAttentionEnhancement",
+            display_name="Dual-Attention Enhancement (DAE)",
+            category="Flawsmith/O2MAG",
+            description="In the target mask, boosts the defect word and sharpens Tri-Branch Attention, if that is used.",
+            inputs=[
+                sockets.model_input(),
+                sockets.clip_input(),
+                sockets.target_mask_input(),
+                io.String.Input(
+                    "prompt",
+                    default="a photo of a part with a crack",
+                    multiline=True,
+                    tooltip="The text of the sampler's positive prompt.",
+                ),
+                io.String.Input(
+                    "defect", default="crack", tooltip="The word or words in the prompt that name the defect."
+                ),
+                io.Float.Input(
+                    "boost",
+                    default=DEFAULT.boost,
+                    min=1.0,
+                    max=10_000.0,
+                    step=1.0,
+                    tooltip="Multiplies attention to the defect word. 1 is off.",
+                ),
+                io.Float.Input(
+                    "temperature",
+                    default=DEFAULT.temperature,
+                    min=0.05,
+                    max=2.0,
+                    step=0.05,
+                    tooltip="Divides the logits of attention to the real defect. 1 is off.",
+                ),
+                sockets.fraction_input("start", DEFAULT.boost_start, "Where the boost begins."),
+                sockets.fraction_input("end", DEFAULT.boost_end, "Where the boost ends."),
+            ],
+            outputs=[io.Model.Output(tooltip="Works alone, or before or after Tri-Branch Attention.")],
+        )
+
+    @classmethod
+    def execute(
+        cls,
+        *,
+        model: Model,
+        clip: Clip,
+        target_mask: Tensor,
+        prompt: str,
+        defect: str,
+        boost: float,
+        temperature: float,
+        start: float,
+        end: float,
+    ) -> io.NodeOutput:
+        settings = Settings(boost=boost, temperature=temperature, boost_start=start, boost_end=end)
+        mask = sockets.one_mask(target_mask, "target_mask")
+        return io.NodeOutput(dae.patch(model, mask, word_positions(clip, prompt, defect), settings))

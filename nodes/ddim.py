@@ -1,0 +1,63 @@
+"""DDIM Invert, and the sampler that walks back down its trajectory."""
+
+from typing import Any
+
+from comfy_api.latest import io
+from torch import Tensor
+
+from ..host import inversion, prompt, sampling
+from ..host.model import Clip, Model
+from ..host.progress import Progress
+from ..methods.ddim import Trajectory
+from . import sockets
+
+
+class DDIMInvert(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="FlawsmithDDIMInvert",
+            display_name="DDIM Invert",
+            category="Flawsmith/O2MAG",
+            description="Takes a photo's latent up to noise, with an empty prompt, and keeps every step.",
+            inputs=[
+                sockets.model_input(),
+                sockets.clip_input(),
+                io.Latent.Input("latent", tooltip="One photo or window, from VAE Encode."),
+                sockets.steps_input(),
+            ],
+            outputs=[
+                sockets.TrajectorySocket.Output(display_name="trajectory", tooltip="The latent at every noise level."),
+                io.Latent.Output(
+                    display_name="start_latent", tooltip="The noisiest latent. Sample it with no added noise."
+                ),
+                io.Sigmas.Output(display_name="sigmas", tooltip="The trajectory's noise levels, for the sampler."),
+            ],
+        )
+
+    @classmethod
+    def execute(cls, model: Model, clip: Clip, latent: dict[str, Any], steps: int) -> io.NodeOutput:
+        trajectory = inversion.invert(model, latent["samples"], prompt.encode(clip, ""), steps, Progress(model, steps))
+        return io.NodeOutput(
+            trajectory, {"samples": inversion.start_latent(model, trajectory)}, trajectory.sigmas.clone()
+        )
+
+
+class BackgroundSampler(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="FlawsmithBackgroundSampler",
+            display_name="DDIM Sampler (Keep Background)",
+            category="Flawsmith/O2MAG",
+            description="DDIM for SamplerCustomAdvanced. After each step, all outside the mask is the good photo's again.",
+            inputs=[
+                sockets.TrajectorySocket.Input("normal", tooltip="The good photo's trajectory."),
+                sockets.target_mask_input(),
+            ],
+            outputs=[io.Sampler.Output(tooltip="Use it with DisableNoise and DDIM Invert's sigmas and start latent.")],
+        )
+
+    @classmethod
+    def execute(cls, normal: Trajectory, target_mask: Tensor) -> io.NodeOutput:
+        return io.NodeOutput(sampling.background_sampler(normal, sockets.one_mask(target_mask, "target_mask")))

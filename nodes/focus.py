@@ -1,0 +1,110 @@
+"""Focus on Defect and Paste Back."""
+
+from comfy_api.latest import io
+from torch import Tensor
+
+from ..dataset.photos import rgb
+from ..errors import InputError
+from ..host.model import Model, Vae, cell_side, window_side
+from ..synthesis.focus import Window, resize, window_for, zoom_for
+from ..synthesis.paste import paste_back
+from . import sockets
+
+
+class FocusOnDefect(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="FlawsmithFocusOnDefect",
+            display_name="Focus on Defect",
+            category="Flawsmith/Preparing",
+            description="Cuts a model-sized window round a mask, zoomed so that the defect covers enough latent cells.",
+            inputs=[
+                sockets.model_input(),
+                sockets.vae_input(),
+                io.Image.Input("photo", tooltip="A full-size photo."),
+                io.Mask.Input("mask", tooltip="The defect on that photo, or where one is to go."),
+                sockets.focus_input(),
+                io.Float.Input(
+                    "zoom",
+                    default=0.0,
+                    min=0.0,
+                    max=16.0,
+                    step=0.05,
+                    tooltip="Window pixels per photo pixel. 0 chooses it.",
+                ),
+                sockets.WindowSocket.Input(
+                    "match",
+                    optional=True,
+                    tooltip="For the good photo, connect the defect photo's window: its focus and zoom are then used.",
+                ),
+            ],
+            outputs=[
+                io.Image.Output(display_name="image", tooltip="The window, for VAE Encode."),
+                io.Mask.Output(display_name="mask", tooltip="The mask in the window."),
+                sockets.WindowSocket.Output(display_name="window", tooltip="Where the window lies, for Paste Back."),
+            ],
+        )
+
+    @classmethod
+    def execute(
+        cls,
+        *,
+        model: Model,
+        vae: Vae,
+        photo: Tensor,
+        mask: Tensor,
+        focus: bool,
+        zoom: float,
+        match: Window | None = None,
+    ) -> io.NodeOutput:
+        pixels = sockets.one_image(photo, "photo")
+        mask = sockets.one_mask(mask, "mask", pixels)
+        chosen = (
+            match.zoom if match else zoom_for(mask, window_side(model, vae), cell_side(vae), focus=focus, factor=zoom)
+        )
+        window = window_for(mask, chosen)
+        return io.NodeOutput(window.crop(pixels)[None], window.crop_mask(mask)[None].float(), window)
+
+
+class PasteBack(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="FlawsmithPasteBack",
+            display_name="Paste Back",
+            category="Flawsmith/Preparing",
+            description="Puts a generated window into the full-size photo, and labels the pixels that changed.",
+            inputs=[
+                io.Image.Input("photo", tooltip="The full-size photo that Focus on Defect was given."),
+                io.Mask.Input("mask", tooltip="The full-size mask that Focus on Defect was given."),
+                sockets.WindowSocket.Input("window", tooltip="From that Focus on Defect."),
+                io.Image.Input("generated", tooltip="The generated window, from VAE Decode."),
+                io.Vae.Input(
+                    "vae", optional=True, tooltip="Connect it, so that the VAE's own error is not taken for a defect."
+                ),
+            ],
+            outputs=[
+                io.Image.Output(display_name="image", tooltip="The photo with the defect."),
+                io.Mask.Output(
+                    display_name="label", tooltip="What changed within the mask. Empty if no defect appeared."
+                ),
+            ],
+        )
+
+    @classmethod
+    def execute(
+        cls, photo: Tensor, mask: Tensor, window: Window, generated: Tensor, vae: Vae | None = None
+    ) -> io.NodeOutput:
+        pixels, drawn = sockets.one_image(photo, "photo"), rgb(sockets.one_image(generated, "generated"))
+        if pixels.shape[:2] != window.photo_size:
+            raise InputError(
+                f"The photo is {pixels.shape[1]} x {pixels.shape[0]}, but the window was cut from one of "
+                f"{window.photo_size[1]} x {window.photo_size[0]}. Connect the photo that Focus on Defect was given."
+            )
+        untouched = window.crop(pixels)
+        if vae is not None:
+            untouched = vae.decode(vae.encode(untouched[None]))[0].float().cpu()
+        mask = sockets.one_mask(mask, "mask", pixels)
+        sample = paste_back(pixels, mask, window, resize(drawn, window.zoom.size), untouched)
+        return io.NodeOutput(sample.pixels[None], sample.label[None].float())

@@ -1,0 +1,56 @@
+"""What lets anyone try the pack with no download: the sandbox model and the sample photos."""
+
+import torch
+from comfy_api.latest import io
+
+from ..dataset import samples
+from ..dataset.masks import read_mask
+from ..dataset.photos import list_photos, read_photo
+from ..host import sandbox
+
+
+class SandboxLoader(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="FlawsmithSandboxLoader",
+            display_name="Load Sandbox Model",
+            category="Flawsmith/Sandbox",
+            description="A small model that runs every node on a CPU. It says nothing about SD 1.5's image quality.",
+            inputs=[
+                io.Boolean.Input(
+                    "inpainting", default=False, tooltip="Load the 9-channel inpainting form. O2MAG needs this off."
+                )
+            ],
+            outputs=[
+                io.Model.Output(tooltip="SD 1.5's 16 attention layers, for 128 px windows."),
+                io.Clip.Output(tooltip="Knows a few dozen words for materials and defects."),
+                io.Vae.Output(tooltip="4 x 4 pixels to a latent cell."),
+            ],
+        )
+
+    @classmethod
+    def execute(cls, inpainting: bool) -> io.NodeOutput:
+        return io.NodeOutput(*sandbox.load(inpainting=inpainting))
+
+
+class SamplePhotos(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="FlawsmithSamplePhotos",
+            display_name="Sample Photos",
+            category="Flawsmith/Sandbox",
+            description="Drawn pictures of a steel washer: one with rust, its mask, and some good ones.",
+            outputs=[
+                io.Image.Output(display_name="defect_photo", tooltip="A washer with rust."),
+                io.Mask.Output(display_name="defect_mask", tooltip="The rust."),
+                io.Image.Output(display_name="good_photos", tooltip="A batch of good washers."),
+            ],
+        )
+
+    @classmethod
+    def execute(cls) -> io.NodeOutput:
+        defect = read_photo(samples.DEFECT).pixels
+        good = torch.stack([read_photo(file).pixels for file in list_photos(samples.GOOD)])
+        return io.NodeOutput(defect[None], read_mask(samples.MASK, defect.shape[:2])[None].float(), good)

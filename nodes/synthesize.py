@@ -1,0 +1,81 @@
+"""Synthesize Defects: the whole method in one node."""
+
+import torch
+from comfy_api.latest import io
+from torch import Tensor
+
+from ..errors import InputError
+from ..host.model import Checkpoint, Clip, Model, Vae
+from ..methods.settings import Settings
+from ..synthesis.job import DEFAULT_OBJECT, Job
+from ..synthesis.synthesizer import Synthesizer
+from . import sockets
+
+MAX_BATCH_PIXELS = 500_000_000  # 8 GB of images and labels
+
+
+class SynthesizeDefects(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="FlawsmithSynthesizeDefects",
+            display_name="Synthesize Defects",
+            category="Flawsmith",
+            description="Draws one real defect onto photos of good parts with O2MAG, and labels every changed pixel.",
+            inputs=[
+                sockets.model_input(),
+                sockets.clip_input(),
+                sockets.vae_input(),
+                io.Image.Input("defect_photo", tooltip="One photo of a real defect."),
+                io.Mask.Input("defect_mask", tooltip="The defect on that photo."),
+                io.Image.Input(
+                    "good_photos", tooltip="Good parts, taken at the defect photo's scale. They are used in turn."
+                ),
+                io.String.Input("defect", default="crack", tooltip="A word or two for the defect."),
+                io.String.Input("object", default=DEFAULT_OBJECT, tooltip="A word or two for the part."),
+                io.Int.Input("count", default=4, min=1, max=4096, tooltip="How many samples to make."),
+                sockets.seed_input("The same inputs and seed give the same samples."),
+                sockets.steps_input(),
+                sockets.ago_steps_input("ago_steps"),
+                sockets.focus_input(),
+            ],
+            outputs=[
+                io.Image.Output(display_name="images", tooltip="Full-size photos, each with a new defect."),
+                io.Mask.Output(display_name="labels", tooltip="1 where the photo was changed, and 0 elsewhere."),
+            ],
+        )
+
+    @classmethod
+    def execute(
+        cls,
+        *,
+        model: Model,
+        clip: Clip,
+        vae: Vae,
+        defect_photo: Tensor,
+        defect_mask: Tensor,
+        good_photos: Tensor,
+        defect: str,
+        object: str,
+        count: int,
+        seed: int,
+        steps: int,
+        ago_steps: int,
+        focus: bool,
+    ) -> io.NodeOutput:
+        height, width, channels = good_photos.shape[1:]
+        if count * height * width > MAX_BATCH_PIXELS:
+            raise InputError(
+                f"{count} photos of {width} x {height} are too many to hold in memory. Ask for "
+                f"{MAX_BATCH_PIXELS // (height * width)} or fewer, or use the flawsmith command, which writes as it goes."
+            )
+        reference = sockets.one_image(defect_photo, "defect_photo")
+        mask = sockets.one_mask(defect_mask, "defect_mask", reference)
+        job = Job(defect, object, seed, focus, Settings(steps=steps, ago_steps=ago_steps))
+        synthesizer = Synthesizer(Checkpoint(model, clip, vae), reference, mask, job, count)
+        images, labels = torch.empty(count, height, width, channels), torch.empty(count, height, width)
+        for index in range(count):
+            images[index], labels[index] = synthesizer.sample(
+                index, good_photos[index % len(good_photos)].float().cpu()
+            )
+        return io.NodeOutput(images, labels)

@@ -1,0 +1,1 @@
+"""Measurements, run with `python run.py bench NAME`."""

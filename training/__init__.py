@@ -1,0 +1,1 @@
+"""Trains the sandbox model from drawn surfaces and defects."""

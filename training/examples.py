@@ -1,0 +1,79 @@
+"""Training pairs: a reference and a target that share a product and a defect type, each with a caption."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from .defects import KINDS, Defect
+from .surfaces import MATERIALS, Array, Surface
+
+UNKNOWN = "xx"
+"""Stands for any word outside the vocabulary. Its embedding stays zero, as all of theirs do."""
+
+_INTACT = "no crack, no scratch, smooth surface"
+VOCABULARY = " ".join(
+    [f"a photo of a with a {_INTACT}", *MATERIALS, *(word for _, _, words in KINDS.values() for word in words)]
+)
+
+Task = Literal["plain", "graft", "boost", "inpaint"]
+
+
+@dataclass(frozen=True)
+class Caption:
+    text: str
+    object: str = ""
+    defect: str = ""
+
+
+@dataclass(frozen=True)
+class Example:
+    """Images are (3, H, W) in [-1, 1]. `clean` is `image` without its defect."""
+
+    task: Task
+    caption: Caption
+    image: Tensor
+    clean: Tensor
+    label: Tensor
+    part: Tensor
+
+
+def pair(rng: Generator, side: int) -> tuple[Example, Example]:
+    """Two examples. If the second one's task is "graft", it is to read the first one's defect."""
+    surface = Surface.random(rng)
+    defect = Defect.random(rng, surface.base, side)
+    grey = rng.random() < 0.25
+    thing = _unknown(rng) if rng.random() < 0.4 else surface.name
+    flaw = _unknown(rng) if rng.random() < 0.2 else str(rng.choice(KINDS[defect.kind][2]))
+    named = Caption(f"a photo of a {thing} with a {flaw}", thing, flaw)
+    silent = [Caption(""), Caption(f"a photo of a {thing}", thing), Caption(_INTACT), Caption(f"no {flaw}, {_INTACT}")]
+
+    def pixels(image: Array) -> Tensor:
+        tensor = torch.from_numpy(image).float().clamp(0, 1).permute(2, 0, 1) * 2 - 1
+        return tensor.mean(0).expand(3, -1, -1) if grey else tensor
+
+    def example(task: Task, captions: list[Caption], *, flawed: bool = True) -> Example:
+        clean, part = surface.draw(rng, side)
+        image, label = defect.draw(rng, clean) if flawed else (clean, np.zeros((side, side), bool))
+        caption = captions[rng.integers(len(captions))]
+        return Example(task, caption, pixels(image), pixels(clean), torch.from_numpy(label), torch.from_numpy(part))
+
+    # Side branches and negative rows see a defect under captions that name none, so training shows that too.
+    roll = rng.random()
+    if roll < 0.72:
+        return example("plain", silent + [named] * 2), example("graft", silent[2:] + [named] * 2)
+    if roll < 0.8:
+        return example("plain", [*silent, named], flawed=False), example("boost", [named])
+    if roll < 0.86:
+        return example("plain", silent, flawed=False), example("plain", [named])
+    short = [named, Caption(flaw, defect=flaw), Caption(f"a photo of a {flaw}", defect=flaw)]
+    if roll < 0.93:
+        return example("inpaint", [*silent, Caption(thing, thing)], flawed=False), example("inpaint", short)
+    return example("plain", silent, flawed=False), example("inpaint", short)
+
+
+def _unknown(rng: Generator) -> str:
+    return " ".join([UNKNOWN] * int(rng.integers(1, 4)))

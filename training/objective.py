@@ -1,0 +1,143 @@
+"""The sandbox UNet's loss: denoising, with O2MAG's graft and boost in the loop and words tied to places."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..host import model as host_model
+from ..host.sandbox_vae import Autoencoder
+from ..methods.attention import Source, attend, graft, split_heads
+from ..methods.cells import Region, touched
+from ..methods.settings import DEFAULT
+from .captions import CaptionEncoder
+from .examples import Example
+
+_DEFECT_WEIGHT = 5.0
+_WORD_WEIGHT = 0.05
+
+
+@dataclass
+class _Attention:
+    """One batch's attention layers. Rows alternate between a pair's first and second example."""
+
+    regions: list[Region]
+    grafted: dict[int, bool]  # row: whether it is in the warm start
+    temperature: float
+    bias: Tensor  # (B, 77), added to the logits of cells in the defect
+    flags: Tensor
+    places: Tensor  # (B, 2, H, W): where the object's and the defect's words should attend
+    word_losses: list[Tensor] = field(default_factory=list)
+
+    def self_attention(self, layer: int, q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
+        heads, grid = options["n_heads"], options["activations_shape"][2:]
+        active = [row for row, warm in self.grafted.items() if warm or layer >= DEFAULT.first_layer]
+        if not active:
+            return attend(q, k, v, heads)
+        rows = list(zip(q.split(1), k.split(1), v.split(1), strict=True))
+        out = []
+        for row, own in enumerate(rows):
+            if row not in active:
+                out.append(attend(*own, heads))
+                continue
+            target = self.regions[row].split(grid, q)
+            defect = self.regions[row - 1].split(grid, q).inside
+            reference = Source.gather(*rows[row - 1], defect, lend_queries=self.grafted[row])
+            normal = Source.gather(*own, target.outside, lend_queries=False)  # outside the mask the two are alike
+            out.append(graft(own[0], reference, normal, target, heads, self.temperature))
+        return torch.cat(out)
+
+    def cross_attention(self, q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
+        heads, grid = options["n_heads"], options["activations_shape"][2:]
+        places = F.adaptive_max_pool2d(self.places, grid).flatten(2)
+        if self.places.shape[-1] // grid[-1] in (2, 4):
+            logits = split_heads(q, heads) @ split_heads(k, heads).mT * options["dim_head"] ** -0.5
+            shares = (self.flags @ logits.softmax(-1).mean(1).mT).clamp(1e-5, 0.99)
+            wanted = 0.005 + 0.4 * places
+            cross_entropy = -(wanted * shares.log() + (1 - wanted) * (1 - shares).log()) * (1 + 3 * places[:, 1:])
+            self.word_losses.append((cross_entropy.mean(2) * self.flags.amax(2)).mean())
+        return attend(q, k, v, heads, bias=(places[:, 1, :, None] * self.bias[:, None])[:, None])
+
+    def options(self, layers: Sequence[host_model.Layer]) -> dict[str, Any]:
+        own = {layer: partial(_in_float32, partial(self.self_attention, number)) for number, layer in enumerate(layers)}
+        cross = dict.fromkeys(layers, partial(_in_float32, self.cross_attention))
+        return {"patches_replace": {"attn1": own, "attn2": cross}}
+
+
+def _in_float32(attention: Callable[..., Tensor], q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
+    """On a CPU, attention's backward pass is several times slower in bfloat16."""
+    with torch.autocast(q.device.type, enabled=False):
+        return attention(q.float(), k.float(), v.float(), options)
+
+
+def losses(
+    model: host_model.Model, text: CaptionEncoder, autoencoder: Autoencoder, examples: Sequence[Example]
+) -> dict[str, Tensor]:
+    """The terms to be summed, for a batch of whole pairs."""
+    device = model.load_device
+
+    def doing(*tasks: str) -> Tensor:
+        return torch.tensor([example.task in tasks for example in examples], device=device).view(-1, 1, 1, 1)
+
+    def batch(name: str) -> Tensor:
+        return torch.stack([getattr(example, name) for example in examples]).to(device)
+
+    latent, clean = autoencoder.encode(batch("image")), autoencoder.encode(batch("clean"))
+    grid = latent.shape[2:]
+    cells = torch.stack([touched(label, grid) for label in batch("label")])
+    pairs = len(examples) // 2
+    timestep = ((torch.randperm(pairs) + torch.rand(pairs)) * 1000 / pairs).long().clamp(max=999).repeat_interleave(2)
+    sigma = host_model.noise_levels(model)[timestep].view(-1, 1, 1, 1).to(device)
+
+    # Sampling starts from a good photo, which fades as sigma / onset once the defect begins to be drawn.
+    onset = torch.empty_like(sigma).uniform_(-0.5, 2.6).exp()
+    leftover = doing("graft", "boost") * (sigma / onset).clamp(max=1)
+    noisy = latent.lerp(clean, leftover) + sigma * torch.randn_like(latent)
+    scale = (1 + sigma**2).sqrt()
+    velocity = (noisy / scale**2 - latent) * scale / sigma
+
+    context, flags = text([example.caption for example in examples])
+    boosted = doing("boost") | (doing("graft") & (torch.rand_like(sigma) < 0.5))
+    part = F.adaptive_avg_pool2d(batch("part"), grid)
+    attention = _Attention(
+        regions=[Region(mask) for mask in cells],
+        grafted={
+            row: bool(timestep[row] > 1000 * (1 - DEFAULT.warm_start))
+            for row, example in enumerate(examples)
+            if example.task == "graft"
+        },
+        temperature=DEFAULT.temperature if torch.rand(()) < 0.6 else 1.0,
+        bias=flags[:, 1] * boosted.view(-1, 1) * torch.tensor(DEFAULT.boost).log(),
+        flags=flags,
+        places=torch.stack([part * ~cells, cells], dim=1),
+    )
+    extra = doing("inpaint") * _inpainting_input(autoencoder, batch("image"), cells)
+    with torch.autocast(device.type, torch.bfloat16):
+        predicted = model.model.diffusion_model(
+            torch.cat([noisy / scale, extra], dim=1),
+            timestep.to(device),
+            context,
+            transformer_options=attention.options(host_model.attention_layers(model)),
+        )
+    # A leftover at low noise makes a large target; damp those rows, so that they do not drown the rest.
+    weight = (1 + _DEFECT_WEIGHT * cells[:, None]) / (1 + (leftover / sigma) ** 2)
+    return {
+        "denoising": (weight * (predicted.float() - velocity).square()).mean(),
+        "words": _WORD_WEIGHT * torch.stack(attention.word_losses).mean(),
+    }
+
+
+def _inpainting_input(autoencoder: Autoencoder, images: Tensor, cells: Tensor) -> Tensor:
+    """A loose box round each defect, or anywhere if there is none, and the latent with that box grey."""
+    boxes = torch.zeros_like(cells)
+    for box, mask in zip(boxes, cells, strict=True):
+        spots = mask.nonzero().cpu() if mask.any() else torch.randint(len(mask), (2, 2))
+        top, left = (spots.amin(0) - torch.randint(4, (2,))).clamp(min=0).tolist()
+        bottom, right = (spots.amax(0) + 1 + torch.randint(4, (2,))).tolist()
+        box[top:bottom, left:right] = True
+    holes = boxes[:, None].float()
+    return torch.cat([holes, autoencoder.encode(images * (1 - F.interpolate(holes, images.shape[2:])))], dim=1)

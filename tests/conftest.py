@@ -1,0 +1,32 @@
+import pytest
+import torch
+from hypothesis import settings
+
+from flawsmith.host.start import start
+
+start(cpu=True)
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def inference_mode():
+    """The host's executor runs every node this way, loaders included."""
+    with torch.inference_mode():
+        yield
+
+
+@pytest.fixture(scope="session")
+def sandbox():
+    from flawsmith.host import sandbox
+
+    with torch.inference_mode():
+        return sandbox.load()
+
+
+@pytest.fixture(scope="session")
+def narrow():
+    from models import narrow_model
+
+    with torch.inference_mode():
+        return narrow_model()

@@ -1,0 +1,91 @@
+"""O2MAG as docs/methods.md states it, sharing no code with the product.
+
+It works on z and cumulative alphas, runs all six rows in one batch, and builds and masks every attention matrix.
+"""
+
+import torch
+import torch.nn.functional as F
+
+ALPHAS = (1 - torch.linspace(0.00085**0.5, 0.012**0.5, 1000, dtype=torch.float64) ** 2).cumprod(0).float()
+BLOCKS = [("input", n) for n in (1, 2, 4, 5, 7, 8)] + [("middle", 0)] + [("output", n) for n in range(3, 12)]
+
+
+def timesteps(steps):
+    return [1 + 1000 // steps * index for index in reversed(range(steps))] + [0]
+
+
+def move(z, noise, source, destination):
+    clean = (z - (1 - ALPHAS[source]).sqrt() * noise) / ALPHAS[source].sqrt()
+    return ALPHAS[destination].sqrt() * clean + (1 - ALPHAS[destination]).sqrt() * noise
+
+
+def predict(unet, z, timestep, context, patches=None):
+    options = {"patches_replace": patches or {}}
+    return unet(z, torch.full((len(z),), float(timestep)), context=context, transformer_options=options)
+
+
+def invert(unet, z, empty, steps):
+    levels = timesteps(steps)[::-1]
+    path = {0: z}
+    for lower, upper in zip(levels, levels[1:], strict=False):  # noqa: RUF007
+        path[upper] = move(path[lower], predict(unet, path[lower], upper, empty), lower, upper)
+    return path
+
+
+def cells(mask, shape):
+    """`mask` is latent-sized."""
+    factor = next(f for f in (1, 2, 4, 8) if [-(-side // f) for side in mask.shape] == list(shape))
+    return F.max_pool2d(mask[None].float(), factor, ceil_mode=True).flatten() > 0
+
+
+def attention(q, k, v, heads, allowed=None, divisor=1.0, weights=None):
+    q, k, v = (t.reshape(len(t), -1, heads, t.shape[2] // heads).transpose(1, 2) for t in (q, k, v))
+    logits = q @ k.mT / q.shape[-1] ** 0.5 / divisor
+    if allowed is not None:
+        logits = logits.masked_fill(~allowed, -torch.inf)
+    probabilities = logits.softmax(-1)
+    if weights is not None:
+        probabilities = probabilities * weights
+        probabilities = probabilities / probabilities.sum(-1, keepdim=True)
+    return (probabilities @ v).transpose(1, 2).flatten(2)
+
+
+def guided_noise(unet, case, latents, timestep, fraction, *, triag=True, dae=True, guidance=7.5):
+    """Rows are reference, normal and target, each negative then positive."""
+
+    def self_attention(q, k, v, options):
+        heads, shape = options["n_heads"], options["activations_shape"][2:]
+        out = attention(q, k, v, heads)
+        warm = fraction < 0.1
+        if triag and (warm or BLOCKS.index(options["block"]) >= 9):
+            r, t = cells(case.reference_mask, shape), cells(case.target_mask, shape)
+            inside = attention(q[0:2] if warm else q[4:6], k[0:2], v[0:2], heads, r, 0.7 if dae and not warm else 1)
+            outside = attention(q[2:4] if warm else q[4:6], k[2:4], v[2:4], heads, ~t)
+            out[4:6] = torch.where(t[:, None], inside, outside)
+        return out
+
+    def cross_attention(q, k, v, options):
+        weights = torch.ones(6, 1, q.shape[1], k.shape[1])
+        if dae and 0.4 <= fraction < 0.8:
+            for token in case.tokens:
+                weights[5, 0, cells(case.target_mask, options["activations_shape"][2:]), token] = 100
+        return attention(q, k, v, options["n_heads"], weights=weights)
+
+    positives = (case.reference_cond, case.normal_cond, case.positive)
+    context = torch.cat([row for positive in positives for row in (case.negative, positive)])
+    patches = {"attn1": dict.fromkeys(BLOCKS, self_attention), "attn2": dict.fromkeys(BLOCKS, cross_attention)}
+    noise = predict(unet, torch.cat(latents).repeat_interleave(2, 0), timestep, context, patches)
+    return noise[4:5] + guidance * (noise[5:6] - noise[4:5])
+
+
+def run(unet, case, steps, *, blend=True, **switches):
+    reference, normal = (invert(unet, z, case.empty, steps) for z in (case.reference_latent, case.normal_latent))
+    levels = timesteps(steps)
+    z = normal[levels[0]]
+    for step in range(steps):
+        now, then = levels[step : step + 2]
+        noise = guided_noise(unet, case, [reference[now], normal[now], z], now, step / steps, **switches)
+        z = move(z, noise, now, then)
+        if blend:
+            z = torch.where(case.target_mask, z, normal[then])
+    return z

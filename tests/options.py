@@ -1,0 +1,8 @@
+"""Command-line options. A plugin rather than a conftest, so that pytest knows them before it looks for test paths."""
+
+from pathlib import Path
+
+
+def pytest_addoption(parser):
+    default = Path(__file__).with_name("parity_case.safetensors")
+    parser.addoption("--parity-case", type=Path, default=default, help="outputs of the O2MAG authors' code to match")

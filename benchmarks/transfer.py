@@ -36,7 +36,8 @@ def measure(checkpoint: Checkpoint, defect: Path, mask: Path, good: Path, job: J
     window = window_for(label, zoom)
     method = O2mag(checkpoint, window.crop(reference), window.crop_mask(label), job, Progress(model, 1))
     finder, photos = PartFinder(reference, label), list_photos(good)
-    grafted, plain = [], []
+    grafted: list[float] = []
+    plain: list[float] = []
     for index in range(count):
         photo = rgb(read_photo(photos[index % len(photos)]).pixels)
         target = place(label, finder.regions(photo), photo.shape[:2], np.random.default_rng([index, job.seed]))

@@ -1,6 +1,6 @@
 """What Flawsmith reads from a connected model: its layers, window size and noise levels."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import comfy.model_sampling
 import comfy.sd
@@ -12,9 +12,9 @@ from torch import Tensor
 
 from ..errors import InputError
 
-Model = ModelPatcher
-Clip = comfy.sd.CLIP
-Vae = comfy.sd.VAE
+Model: TypeAlias = ModelPatcher
+Clip: TypeAlias = comfy.sd.CLIP
+Vae: TypeAlias = comfy.sd.VAE
 Conditioning = list[list[Any]]
 Layer = tuple[str, int, int]
 

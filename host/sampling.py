@@ -16,10 +16,8 @@ from .inversion import start_latent
 from .model import Conditioning, Model
 from .progress import Progress
 
-Sampler = comfy.samplers.KSAMPLER
 
-
-def background_sampler(background: ddim.Trajectory, mask: Tensor) -> Sampler:
+def background_sampler(background: ddim.Trajectory, mask: Tensor) -> comfy.samplers.KSAMPLER:
     target = latent_region(mask, background.latents.shape[2:]).cells
 
     def run(

@@ -19,7 +19,7 @@ def loss(positive: Tensor, negative: Tensor, noisy: Tensor, sigma: Tensor, noise
 def optimise(
     gradient: Gradient, context: Tensor, shape: torch.Size, levels: Tensor, *, steps: int, rate: float, seed: int
 ) -> Tensor:
-    """Adam in fp32, with a uniform timestep and fresh noise each step. Draws are made on the CPU, to repeat anywhere."""
+    """Adam in fp32, with a uniform timestep and fresh noise each step. Drawn on the CPU, they repeat anywhere."""
     generator = torch.Generator().manual_seed(seed)
     context = context.float().clone()
     adam = torch.optim.Adam([context], lr=rate)

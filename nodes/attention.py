@@ -71,7 +71,7 @@ class DualAttentionEnhancement(io.ComfyNode):
             node_id="FlawsmithDualAttentionEnhancement",
             display_name="Dual-Attention Enhancement (DAE)",
             category="Flawsmith/O2MAG",
-            description="In the target mask, boosts the defect word and sharpens Tri-Branch Attention, if that is used.",
+            description="In the target mask, boosts the defect word and sharpens Tri-Branch Attention, if present.",
             inputs=[
                 sockets.model_input(),
                 sockets.clip_input(),

@@ -50,7 +50,7 @@ class BackgroundSampler(io.ComfyNode):
             node_id="FlawsmithBackgroundSampler",
             display_name="DDIM Sampler (Keep Background)",
             category="Flawsmith/O2MAG",
-            description="DDIM for SamplerCustomAdvanced. After each step, all outside the mask is the good photo's again.",
+            description="DDIM for SamplerCustomAdvanced. Each step restores the good photo outside the mask.",
             inputs=[
                 sockets.TrajectorySocket.Input("normal", tooltip="The good photo's trajectory."),
                 sockets.target_mask_input(),

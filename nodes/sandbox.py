@@ -42,6 +42,7 @@ class SamplePhotos(io.ComfyNode):
             display_name="Sample Photos",
             category="Flawsmith/Sandbox",
             description="Drawn pictures of a steel washer: one with rust, its mask, and some good ones.",
+            inputs=[],
             outputs=[
                 io.Image.Output(display_name="defect_photo", tooltip="A washer with rust."),
                 io.Mask.Output(display_name="defect_mask", tooltip="The rust."),

@@ -67,7 +67,7 @@ class SynthesizeDefects(io.ComfyNode):
         if count * height * width > MAX_BATCH_PIXELS:
             raise InputError(
                 f"{count} photos of {width} x {height} are too many to hold in memory. Ask for "
-                f"{MAX_BATCH_PIXELS // (height * width)} or fewer, or use the flawsmith command, which writes as it goes."
+                f"{MAX_BATCH_PIXELS // (height * width)} or fewer, or write them to disk with the flawsmith command."
             )
         reference = sockets.one_image(defect_photo, "defect_photo")
         mask = sockets.one_mask(defect_mask, "defect_mask", reference)

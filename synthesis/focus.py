@@ -86,10 +86,10 @@ def window_for(mask: Tensor, zoom: Zoom) -> Window:
         rows, columns = (max(round(scale * side), whole) for side, whole in zip(zoom.size, mask.shape, strict=True))
         return Window(zoom, (height - rows) // 2, (width - columns) // 2, rows, columns, (height, width))
     top, left, bottom, right = bounds(mask)
-    if max(bottom - top, right - left) > zoom.span:
+    if (extent := max(bottom - top, right - left)) > zoom.span:
         raise InputError(
             f"The mask spans {right - left} x {bottom - top} px, but the window is {zoom.span} px wide at this zoom. "
-            f"Paint a smaller mask, or set the reference's zoom below {zoom.size[0] / max(bottom - top, right - left):.2f}."
+            f"Paint a smaller mask, or set the reference's zoom below {zoom.size[0] / extent:.2f}."
         )
     top, left = _origin(top, bottom, zoom.span, height), _origin(left, right, zoom.span, width)
     return Window(zoom, top, left, zoom.span, zoom.span, (height, width))

@@ -51,7 +51,7 @@ class PartFinder:
 def _colours(pixels: Tensor) -> NDArray[np.float32]:
     """A small CIELAB copy, blurred past its texture. Lightness counts half, since shading changes it most."""
     small = F.adaptive_avg_pool2d(rgb(pixels).permute(2, 0, 1), map_size(pixels.shape)).permute(1, 2, 0)
-    return ndimage.gaussian_filter(skimage.color.rgb2lab(small.numpy()), (1, 1, 0)) * np.float32([0.5, 1, 1])
+    return ndimage.gaussian_filter(skimage.color.rgb2lab(small.numpy()), (1, 1, 0)) * np.array([0.5, 1, 1], np.float32)
 
 
 def _foreground(colours: NDArray[np.float32]) -> Map:

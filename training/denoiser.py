@@ -33,11 +33,12 @@ def train(folder: Path, steps: int) -> None:
     autoencoder = sandbox.load_autoencoder(folder).to(model.load_device)
     optimisers, update = _optimisers(networks)
 
+    parts: list[nn.Module | torch.optim.Optimizer] = [networks, *optimisers]
     state_file, first = folder / "state.pt", 0
     if state_file.exists():
         state = torch.load(state_file, weights_only=True)
         first = state["step"]
-        for part, saved in zip([networks, *optimisers], state["parts"], strict=True):
+        for part, saved in zip(parts, state["parts"], strict=True):
             part.load_state_dict(saved)
 
     means: dict[str, float] = {}
@@ -54,7 +55,7 @@ def train(folder: Path, steps: int) -> None:
         bar.set_postfix(means, refresh=False)
         if (step + 1) % _SAVE_EVERY == 0 or step + 1 == steps:
             partial = state_file.with_suffix(".partial")
-            torch.save({"step": step + 1, "parts": [part.state_dict() for part in (networks, *optimisers)]}, partial)
+            torch.save({"step": step + 1, "parts": [part.state_dict() for part in parts]}, partial)
             partial.replace(state_file)
             _export(networks["unet"].state_dict(), folder / "unet.safetensors")
             _export(text.host_weights(), folder / "text.safetensors")

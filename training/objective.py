@@ -87,7 +87,7 @@ def losses(
         return torch.stack([getattr(example, name) for example in examples]).to(device)
 
     latent, clean = autoencoder.encode(batch("image")), autoencoder.encode(batch("clean"))
-    grid = latent.shape[2:]
+    grid = latent.shape[2], latent.shape[3]
     cells = torch.stack([touched(label, grid) for label in batch("label")])
     pairs = len(examples) // 2
     timestep = ((torch.randperm(pairs) + torch.rand(pairs)) * 1000 / pairs).long().clamp(max=999).repeat_interleave(2)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-Array = NDArray[np.float32]
+Array = NDArray[np.floating]
 _BANK_SIDE = 256
 _GRAINS = (0.6, 1.0, 1.6, 2.5, 4.0, 7.0, 12.0, 22.0)
 MATERIALS = {

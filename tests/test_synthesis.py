@@ -1,0 +1,148 @@
+"""Synthesize Defects on the sandbox model: its three promises, its cost, and what the model can do."""
+
+import comfy.utils
+import pytest
+import torch
+from graph import execute
+from models import batch_sizes
+from shapes import box, speckle
+
+import nodes as host_nodes
+from flawsmith.benchmarks.transfer import measure
+from flawsmith.dataset import samples
+from flawsmith.dataset.photos import is_grey
+from flawsmith.errors import InputError
+from flawsmith.host import prompt
+from flawsmith.host.sandbox import WEIGHTS
+from flawsmith.methods.settings import Settings
+from flawsmith.nodes import SamplePhotos, SandboxLoader, SynthesizeDefects
+from flawsmith.synthesis.job import Job
+from flawsmith.synthesis.synthesizer import Synthesizer
+
+QUICK = {"steps": 10, "ago_steps": 2}
+
+
+@pytest.fixture
+def inputs(sandbox):
+    photos = dict(zip(("defect_photo", "defect_mask", "good_photos"), execute(SamplePhotos), strict=True))
+    return sandbox._asdict() | photos | QUICK | {"defect": "rust", "object": "washer"}
+
+
+def check_promises(images, labels, goods):
+    for index, (image, label) in enumerate(zip(images, labels, strict=True)):
+        good = goods[index % len(goods)]
+        assert image.shape == good.shape
+        assert is_grey(image) == is_grey(good)
+        assert label.unique().tolist() == [0, 1]
+        assert torch.equal(image[label == 0], good[label == 0])
+        assert (image - good)[label == 1].abs().amax(1).mean() > 0.08
+
+
+def test_samples_keep_the_promises_and_differ(inputs):
+    images, labels = execute(SynthesizeDefects, **inputs | {"count": 3, "good_photos": inputs["good_photos"][:2]})
+    check_promises(images, labels, inputs["good_photos"][:2])
+    assert not torch.equal(labels[0], labels[2])
+
+
+@pytest.mark.parametrize(("size", "focus"), [((119, 193), False), ((256, 4096), True), ((40, 30), True)])
+def test_grey_photos_of_any_shape(inputs, size, focus):
+    reference, mask = speckle((100, 160), 1, channels=1, level=0.7).repeat(1, 1, 3), box((100, 160), 40, 60, 16, 22)
+    reference[mask] = 0.1
+    good = speckle(size, 2, channels=1, level=0.7).repeat(1, 1, 1, 3)
+    photos = {"defect_photo": reference[None], "defect_mask": mask.float(), "good_photos": good}
+    check_promises(
+        *execute(SynthesizeDefects, **inputs | photos | {"count": 1, "focus": focus, "defect": "hole"}), good
+    )
+
+
+def test_a_sample_depends_only_on_the_inputs_the_seed_and_its_index(sandbox, inputs):
+    images, labels = execute(SynthesizeDefects, count=2, seed=5, **inputs)
+
+    def alone(seed):
+        job = Job("rust", "washer", seed, settings=Settings(**QUICK))
+        synthesizer = Synthesizer(sandbox, inputs["defect_photo"][0], inputs["defect_mask"][0] > 0, job, 1)
+        return synthesizer.sample(1, inputs["good_photos"][1])
+
+    torch.manual_seed(99)
+    again = alone(5)
+    assert torch.equal(again.pixels, images[1])
+    assert torch.equal(again.label, labels[1] > 0)
+    assert not torch.equal(alone(6).label, again.label)
+
+
+def test_an_image_costs_250_rows_at_50_steps(sandbox, inputs):
+    with batch_sizes(sandbox.model.model.diffusion_model) as sizes:
+        execute(SynthesizeDefects, **inputs | {"count": 2, "steps": 50, "ago_steps": 3})
+    once_a_job = 3 * 2 + 50 + 2 * 50  # AGO, then the reference's inversion and its two rows a step
+    assert sum(sizes) == once_a_job + 2 * 250
+
+
+def test_a_window_is_inverted_once(sandbox, inputs):
+    with batch_sizes(sandbox.model.model.diffusion_model) as sizes:
+        one = {"count": 2, "focus": False, "good_photos": inputs["good_photos"][:1], "ago_steps": 0}
+        execute(SynthesizeDefects, **inputs | one)
+    assert sizes.count(1) == 2 * QUICK["steps"]
+
+
+def test_a_model_that_draws_nothing_gets_no_label(inputs):
+    model = inputs["model"].clone()
+    good = inputs["good_photos"][:1] * 0 + 0.5
+    flat = inputs["vae"].encode(good[:, :128, :128])
+    model.set_model_sampler_post_cfg_function(lambda _: flat)
+    with pytest.raises(InputError, match="no visible defect in 6 tries"):
+        execute(SynthesizeDefects, **inputs | {"model": model, "good_photos": good, "steps": 2, "ago_steps": 0})
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"defect_mask": torch.zeros(1, 64, 64)}, "defect_mask is empty. Paint a mask"),
+        ({"defect_mask": torch.ones(1, 384, 200)}, "200 x 384, but its photo is 384 x 384"),
+        ({"defect_mask": (~box((384, 384), 9, 9, 30, 30)).float()}, "Invert it"),
+        ({"defect": ""}, "defect word is empty"),
+        ({"good_photos": torch.zeros(1, 12, 12, 3)}, "does not fit"),
+        ({"count": 4096}, "too many to hold"),
+    ],
+)
+def test_bad_input_is_refused_before_any_model_work(sandbox, inputs, change, message):
+    with batch_sizes(sandbox.model.model.diffusion_model) as sizes, pytest.raises(InputError, match=message):
+        execute(SynthesizeDefects, **inputs | change)
+    assert not sizes
+
+
+def test_one_progress_bar_with_previews_spans_the_job(inputs, monkeypatch):
+    from comfy.cli_args import LatentPreviewMethod, args
+
+    reports = []
+    monkeypatch.setattr(args, "preview_method", LatentPreviewMethod.Latent2RGB)
+    monkeypatch.setattr(comfy.utils, "PROGRESS_BAR_HOOK", lambda *report, **_: reports.append(report))
+    execute(SynthesizeDefects, count=1, **inputs)
+    assert [report[:2] for report in reports] == [(done, 32) for done in range(1, 33)]
+    assert all(preview[1].size == (32, 32) for *_, preview in reports)
+
+
+def test_the_graft_carries_a_defects_colour_and_the_control_does_not(sandbox):
+    job = Job("rust", "washer", settings=Settings(ago_steps=0))
+    scores = measure(sandbox, samples.DEFECT, samples.MASK, samples.GOOD, job, count=2)
+    assert scores["transfer"] >= 0.6
+    assert scores["control"] < 0.1
+
+
+def test_the_inpainting_form_keeps_to_its_box_under_stock_nodes():
+    model, clip, vae = execute(SandboxLoader, inpainting=True)
+    photo, hole = speckle((128, 128), spread=0.02)[None], box((128, 128), 40, 40, 48, 48)
+
+    def change(text):
+        prompts = prompt.encode(clip, text), prompt.encode(clip, "")
+        wired = host_nodes.InpaintModelConditioning().encode(*prompts, photo, vae, hole[None].float(), False)
+        latent = host_nodes.KSampler().sample(model, 0, 20, 3.5, "euler", "normal", *wired)[0]
+        return (vae.decode(latent["samples"]) - photo)[0].abs().amax(2)
+
+    flawed, good = change("a photo of a plastic with a hole"), change("a photo of a plastic")
+    assert flawed[hole].mean() > 2 * max(good[hole].mean(), flawed[~hole].mean())
+
+
+def test_the_weights_stay_small():
+    files = list(WEIGHTS.iterdir())
+    assert {file.suffix for file in files} == {".safetensors"}
+    assert sum(file.stat().st_size for file in files) <= 50_000_000

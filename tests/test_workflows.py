@@ -1,0 +1,93 @@
+"""The shipped workflows, through a real server's /prompt."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from comfy_server import ROOT, serving, set_inputs
+from PIL import Image
+
+from flawsmith.dataset import samples
+from flawsmith.nodes import NODES
+
+WORKFLOWS = sorted(file.name for file in (ROOT / "workflows").glob("*.json"))
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("server")) as server:
+        yield server
+
+
+def on_the_sandbox(prompt):
+    """The tests have no SD 1.5 weights, and both loaders have the same outputs."""
+    for node in prompt.values():
+        if node["class_type"] == "CheckpointLoaderSimple":
+            node.update(class_type="FlawsmithSandboxLoader", inputs={"inpainting": False})
+    return prompt
+
+
+def saved(server, result):
+    assert result["status"]["status_str"] == "success", result["status"]["messages"][-1]
+    files = [file for output in result["outputs"].values() for file in output["images"] if file["type"] == "output"]
+    paths = [server.base / "output" / file["subfolder"] / file["filename"] for file in files]
+    return [[np.asarray(Image.open(p), int) for p in paths if p.name.startswith(kind)] for kind in ("image", "label")]
+
+
+@pytest.mark.parametrize("name", WORKFLOWS)
+def test_a_workflow_makes_a_labelled_defect(server, name):
+    prompt = set_inputs(on_the_sandbox(server.prompt_from(name)), steps=10, ago_steps=3, count=1)
+    (image,), (label,) = saved(server, server.result(server.queue(prompt)))
+    change = np.abs(image - np.asarray(Image.open(samples.GOOD / "flawsmith_good_1.png"), int))
+    assert np.unique(label).tolist() == [0, 255]
+    assert change[label == 0].max() <= 1  # Save Image truncates
+    assert change[label == 255].mean() > 20
+
+
+def test_cancel_stops_ago_and_the_next_job_runs(server):
+    prompt = set_inputs(server.prompt_from("sandbox_try_out.json"), steps=10, ago_steps=10_000, count=1)
+    job = server.queue(prompt)
+    server.wait_for(lambda: server.request("queue")["queue_running"], seconds=30)
+    server.request("interrupt", {})
+    assert server.result(job, seconds=30)["status"]["messages"][-1][0] == "execution_interrupted"
+    assert all(saved(server, server.result(server.queue(set_inputs(prompt, ago_steps=1)))))
+
+
+def test_the_server_lists_every_node_and_workflow(server):
+    assert {node.define_schema().node_id for node in NODES} <= server.request("object_info").keys()
+    assert sorted(f"{name}.json" for name in server.request("workflow_templates")["flawsmith"]) == WORKFLOWS
+    assert len(WORKFLOWS) == 3
+
+
+@pytest.mark.parametrize("node", NODES)
+def test_a_node_explains_itself(node):
+    schema = node.define_schema()
+    assert schema.node_id.startswith("Flawsmith")
+    assert schema.description
+    assert all(item.tooltip for item in [*schema.inputs, *schema.outputs])
+
+
+IMPORT_CHECK = """
+import asyncio, inspect, socket, sys
+from flawsmith.host.start import start
+start(cpu=True)
+import comfy_api.latest, nodes, torch
+
+def definitions():
+    modules = [module for name, module in sys.modules.items() if name.startswith("comfy.")]
+    modules += [nodes, torch, torch.nn.functional]
+    owners = modules + [value for module in modules for value in vars(module).values() if inspect.isclass(value)]
+    return {(id(owner), key): value for owner in owners for key, value in vars(owner).items() if callable(value)}
+
+before, connections = definitions(), []
+sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and connections.append(event))
+import flawsmith.nodes
+after = definitions()
+assert not connections and all(after[key] is value for key, value in before.items())
+"""
+
+
+def test_loading_the_pack_patches_nothing_and_downloads_nothing(tmp_path):
+    result = subprocess.run([sys.executable, "-c", IMPORT_CHECK], capture_output=True, text=True, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr

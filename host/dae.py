@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import torch
 from comfy.model_base import BaseModel
@@ -23,7 +23,8 @@ TEMPERATURE = "flawsmith_temperature"
 def patch(model: Model, mask: Tensor, positions: tuple[int, ...], settings: Settings) -> Model:
     if settings.boost_start > settings.boost_end:
         raise InputError("The boost's start lies after its end. Swap them.")
-    clone = patching.wrapped(model, "flawsmith_dae", _Boost(attention_layers(model), mask, positions, settings))
+    wrapper = _Boost(attention_layers(model), cache(partial(latent_region, mask)), positions, settings)
+    clone = patching.wrapped(model, "flawsmith_dae", wrapper)
     clone.model_options["transformer_options"][TEMPERATURE] = settings.temperature
     return clone
 
@@ -31,7 +32,7 @@ def patch(model: Model, mask: Tensor, positions: tuple[int, ...], settings: Sett
 @dataclass(frozen=True, eq=False)
 class _Boost:
     layers: list[Layer]
-    mask: Tensor
+    target_on: Callable[[torch.Size], Region]  # the latent's size is not known before sampling
     positions: tuple[int, ...]
     settings: Settings
 
@@ -44,7 +45,7 @@ class _Boost:
         sigma: Tensor,
         model_options: Options,
     ) -> list[Tensor]:
-        target = latent_region(self.mask, x.shape[2:])
+        target = self.target_on(x.shape[2:])
         if positive := conds[patching.POSITIVE]:
             tokens = self._flags(patching.first_context(positive))
             if self.settings.boost_start <= progress_at(model, sigma) < self.settings.boost_end:

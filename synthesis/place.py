@@ -46,6 +46,7 @@ def _transformed(shape: Tensor, degrees: float, scale: float) -> Tensor:
     size = max(1, round(image.width * scale / fine)), max(1, round(image.height * scale / fine))
     cover = torch.from_numpy(np.array(image.resize(size, Image.Resampling.BOX)))
     area = min(math.ceil(int(shape.count_nonzero()) * scale**2), int(cover.count_nonzero()))
+    cover = cover * (1 + 0.01 * (torch.linspace(0, 1, size[1])[:, None] + torch.linspace(0, 1, size[0])))  # ties swell
     turned = cover >= cover.flatten().topk(max(area, 1)).values[-1]
     top, left, bottom, right = bounds(turned)
     return turned[top:bottom, left:right]

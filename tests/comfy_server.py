@@ -12,6 +12,9 @@ import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
+from PIL import Image
+
 ROOT = Path(__file__).parents[1]
 WIDGET_TYPES = ("INT", "FLOAT", "STRING", "BOOLEAN", "COMBO")
 
@@ -67,8 +70,18 @@ class Server:
         assert not answer["node_errors"]
         return answer["prompt_id"]
 
-    def result(self, job, seconds=240):
+    def result(self, job, seconds):
         return self.wait_for(lambda: self.request(f"history/{job}").get(job), seconds)
+
+    def saved_by(self, job):
+        """The images and the labels that a job saves."""
+        result = self.result(job, seconds=240)
+        assert result["status"]["status_str"] == "success", result["status"]["messages"][-1]
+        files = [file for output in result["outputs"].values() for file in output["images"] if file["type"] == "output"]
+        paths = [self.base / "output" / file["subfolder"] / file["filename"] for file in files]
+        return [
+            [np.asarray(Image.open(p), int) for p in paths if p.name.startswith(kind)] for kind in ("image", "label")
+        ]
 
     def prompt_from(self, name):
         """What the editor would queue for a shipped workflow. Fails where it has drifted from the node schemas."""
@@ -84,9 +97,9 @@ class Server:
             for key, (kind, *options) in (declared["required"] | declared.get("optional", {})).items():
                 if isinstance(kind, list) or kind in WIDGET_TYPES:
                     inputs[key] = values.pop(0)
-                    if options and (options[0].get("control_after_generate") or options[0].get("image_upload")):
-                        values.pop(0)  # the editor's own extra widget
-            assert not values, node["type"]
+                    if options and options[0].get("control_after_generate"):
+                        values.pop(0)
+            assert values == (["image"] if "LoadImage" in node["type"] else []), node["type"]  # the upload button
             inputs |= {slot["name"]: sources[slot["link"]] for slot in node["inputs"] if slot["link"] is not None}
             prompt[str(node["id"])] = {"class_type": node["type"], "inputs": inputs}
         return prompt

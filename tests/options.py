@@ -6,3 +6,4 @@ from pathlib import Path
 def pytest_addoption(parser):
     default = Path(__file__).with_name("parity_case.safetensors")
     parser.addoption("--parity-case", type=Path, default=default, help="outputs of the O2MAG authors' code to match")
+    parser.addoption("--full-size", action="store_true", help="also run the workflows on a full-size random SD 1.5")

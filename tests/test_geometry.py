@@ -168,3 +168,13 @@ def test_a_defect_too_large_for_the_part_is_refused():
         place(
             box((300, 300), 0, 0, 200, 200), [box((50, 50), 0, 0, 10, 10).numpy()], (300, 300), np.random.default_rng(0)
         )
+
+
+def test_a_defect_stays_off_the_parts_shadow():
+    part, shadow = box((300, 300), 80, 60, 140, 110), box((300, 300), 90, 170, 140, 50)
+    photo = torch.tensor([0.85, 0.8, 0.25]).repeat(300, 300, 1)
+    photo[shadow] *= torch.tensor([0.65, 0.6, 0.45])
+    photo[part] = torch.tensor([0.8, 0.7, 0.5])
+    defect = box((300, 300), 140, 155, 14, 14)
+    regions = PartFinder(torch.where(defect[..., None], 0.1, photo), defect).regions(photo)
+    assert all(part[place(defect, regions, part.shape, np.random.default_rng(seed))].all() for seed in range(30))

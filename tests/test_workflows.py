@@ -28,17 +28,10 @@ def on_the_sandbox(prompt):
     return prompt
 
 
-def saved(server, result):
-    assert result["status"]["status_str"] == "success", result["status"]["messages"][-1]
-    files = [file for output in result["outputs"].values() for file in output["images"] if file["type"] == "output"]
-    paths = [server.base / "output" / file["subfolder"] / file["filename"] for file in files]
-    return [[np.asarray(Image.open(p), int) for p in paths if p.name.startswith(kind)] for kind in ("image", "label")]
-
-
 @pytest.mark.parametrize("name", WORKFLOWS)
 def test_a_workflow_makes_a_labelled_defect(server, name):
     prompt = set_inputs(on_the_sandbox(server.prompt_from(name)), steps=10, ago_steps=3, count=1)
-    (image,), (label,) = saved(server, server.result(server.queue(prompt)))
+    (image,), (label,) = server.saved_by(server.queue(prompt))
     change = np.abs(image - np.asarray(Image.open(samples.GOOD / "flawsmith_good_1.png"), int))
     assert np.unique(label).tolist() == [0, 255]
     assert change[label == 0].max() <= 1  # Save Image truncates
@@ -51,7 +44,7 @@ def test_cancel_stops_ago_and_the_next_job_runs(server):
     server.wait_for(lambda: server.request("queue")["queue_running"], seconds=30)
     server.request("interrupt", {})
     assert server.result(job, seconds=30)["status"]["messages"][-1][0] == "execution_interrupted"
-    assert all(saved(server, server.result(server.queue(set_inputs(prompt, ago_steps=1)))))
+    assert all(server.saved_by(server.queue(set_inputs(prompt, ago_steps=1))))
 
 
 def test_the_server_lists_every_node_and_workflow(server):

@@ -18,6 +18,7 @@ from .objective import losses
 _SAVE_EVERY = 250
 _RATE = 2e-3
 _WARM_UP = 100
+_WORDS_LEARNED = 4000  # until this step, every caption names its own defect
 _DECAY = 0.4  # the last share of the run, in which the rate falls to zero
 _RESIDUAL_ENDS = ("proj_out.weight", "out_layers.3.weight", "out.2.weight")
 
@@ -48,7 +49,8 @@ def train(folder: Path, steps: int) -> None:
         # Half-size windows teach the same lessons at a quarter of the cost, so full ones come mostly at the end.
         full = step % (2 if step > steps * (1 - _DECAY) else 5) == 0
         side, pairs = (sandbox.SIDE * CELL, 4) if full else (sandbox.SIDE * CELL // 2, 8)
-        terms = losses(model, text, autoencoder, [example for _ in range(pairs) for example in pair(rng, side)])
+        examples = [example for _ in range(pairs) for example in pair(rng, side, misname=step >= _WORDS_LEARNED)]
+        terms = losses(model, text, autoencoder, examples)
         torch.stack(list(terms.values())).sum().backward()
         update(_RATE * min(1, (step + 1) / _WARM_UP, (1 - step / steps) / _DECAY))
         means = {name: 0.99 * means.get(name, term.item()) + 0.01 * term.item() for name, term in terms.items()}

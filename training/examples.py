@@ -15,9 +15,8 @@ UNKNOWN = "xx"
 """Stands for any word outside the vocabulary. Its embedding stays zero, as all of theirs do."""
 
 _INTACT = "no crack, no scratch, smooth surface"
-VOCABULARY = " ".join(
-    [f"a photo of a with a {_INTACT}", *MATERIALS, *(word for _, _, words in KINDS.values() for word in words)]
-)
+_DEFECT_WORDS = [word for _, _, words in KINDS.values() for word in words]
+VOCABULARY = " ".join([f"a photo of a with a {_INTACT}", *MATERIALS, *_DEFECT_WORDS])
 
 Task = Literal["plain", "graft", "boost", "inpaint"]
 
@@ -41,14 +40,18 @@ class Example:
     part: Tensor
 
 
-def pair(rng: Generator, side: int) -> tuple[Example, Example]:
-    """Two examples. If the second one's task is "graft", it is to read the first one's defect."""
+def pair(rng: Generator, side: int, *, misname: bool = False) -> tuple[Example, Example]:
+    """Two examples. If the second one's task is "graft", it is to read the first one's defect.
+
+    `misname` captions a graft with any defect's word. The reference then decides the colour, where guidance would
+    otherwise blow up the word's typical one.
+    """
     surface = Surface.random(rng)
     defect = Defect.random(rng, surface.base, side)
     grey = rng.random() < 0.25
     thing = _unknown(rng) if rng.random() < 0.4 else surface.name
     flaw = _unknown(rng) if rng.random() < 0.2 else str(rng.choice(KINDS[defect.kind][2]))
-    named = Caption(f"a photo of a {thing} with a {flaw}", thing, flaw)
+    named = _naming(thing, flaw)
     silent = [Caption(""), Caption(f"a photo of a {thing}", thing), Caption(_INTACT), Caption(f"no {flaw}, {_INTACT}")]
 
     def pixels(image: Array) -> Tensor:
@@ -64,7 +67,8 @@ def pair(rng: Generator, side: int) -> tuple[Example, Example]:
     # Side branches and negative rows see a defect under captions that name none, so training shows that too.
     roll = rng.random()
     if roll < 0.72:
-        return example("plain", silent + [named] * 2), example("graft", silent[2:] + [named] * 2)
+        word = str(rng.choice(_DEFECT_WORDS + [_unknown(rng)] * 8)) if misname else flaw
+        return example("plain", silent + [named] * 2), example("graft", silent[2:] + [_naming(thing, word)] * 2)
     if roll < 0.8:
         return example("plain", [*silent, named], flawed=False), example("boost", [named])
     if roll < 0.86:
@@ -73,6 +77,10 @@ def pair(rng: Generator, side: int) -> tuple[Example, Example]:
     if roll < 0.93:
         return example("inpaint", [*silent, Caption(thing, thing)], flawed=False), example("inpaint", short)
     return example("plain", silent, flawed=False), example("inpaint", short)
+
+
+def _naming(thing: str, flaw: str) -> Caption:
+    return Caption(f"a photo of a {thing} with a {flaw}", thing, flaw)
 
 
 def _unknown(rng: Generator) -> str:

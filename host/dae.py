@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import compress
 
 import torch
 from comfy.model_base import BaseModel
@@ -46,8 +47,9 @@ class _Boost:
         model_options: Options,
     ) -> list[Tensor]:
         target = self.target_on(x.shape[2:])
-        if positive := conds[patching.POSITIVE]:
-            tokens = self._flags(patching.first_context(positive))
+        context = patching.first_context(conds, model_options["transformer_options"], positive=True)
+        if context is not None:
+            tokens = self._flags(context)
             if self.settings.boost_start <= progress_at(model, sigma) < self.settings.boost_end:
                 patches = dict.fromkeys(self.layers, partial(self._attention, target, tokens))
                 model_options = patching.with_patches(model_options, "attn2", patches, x)
@@ -65,9 +67,7 @@ class _Boost:
         # The host repeats a short prompt to batch it with a long one, and every copy has to be boosted.
         copies = tokens[torch.arange(k.shape[1], device=tokens.device) % len(tokens)]
         out = attend(q, k, v, heads)
-        for row, prompt in enumerate(patching.row_prompts(q, options)):
-            if prompt == patching.POSITIVE:
-                out[row, cells] = boost(
-                    q[None, row, cells], k[None, row], v[None, row], heads, copies, self.settings.boost
-                )[0]
+        for row in compress(range(len(q)), patching.positive_rows(q, options)):
+            own = q[None, row, cells], k[None, row], v[None, row]
+            out[row, cells] = boost(*own, heads, copies, self.settings.boost)[0]
         return out

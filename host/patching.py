@@ -15,17 +15,27 @@ from .passes import Options, back_end
 
 Patch = Callable[[Tensor, Tensor, Tensor, Options], Tensor]
 Conds = list[list[dict[str, Any]] | None]
-"""The sampler's prompts: the positive one's entries, then the negative one's, which are None at cfg 1."""
+"""The entries of each prompt in one evaluation, in the guider's own order. The negative one's are None at cfg 1."""
 
-POSITIVE = 0
+_POSITIVE = "flawsmith_positive"
 
 
 def wrapped(model: Model, key: str, wrapper: Callable[..., Any]) -> Model:
     """A clone that calls `wrapper` once per evaluation, however the host splits the batch. It replaces its own kind."""
     clone = model.clone()
-    clone.remove_wrappers_with_key(WrappersMP.CALC_COND_BATCH, key)
-    clone.add_wrapper_with_key(WrappersMP.CALC_COND_BATCH, key, wrapper)
+    for kind, function in ((WrappersMP.SAMPLER_SAMPLE, _note_positive), (WrappersMP.CALC_COND_BATCH, wrapper)):
+        clone.remove_wrappers_with_key(kind, key)
+        clone.add_wrapper_with_key(kind, key, function)
     return clone
+
+
+def _note_positive(
+    executor: Callable[..., Tensor], guider: Any, sigmas: Tensor, extra_args: Options, *args: Any, **kwargs: Any
+) -> Tensor:
+    """Only the guider knows which prompt is the positive one: some evaluate it first, and some last."""
+    ids = frozenset(entry["uuid"] for entry in guider.conds.get("positive") or ())
+    extra_args["model_options"]["transformer_options"][_POSITIVE] = ids
+    return executor(guider, sigmas, extra_args, *args, **kwargs)
 
 
 def with_patches(model_options: Options, kind: str, patches: Mapping[Layer, Patch], x: Tensor) -> Options:
@@ -48,15 +58,17 @@ def _apply(
     return ours if previous is None else previous(q, k, v, options) + ours - attend(q, k, v, options["n_heads"])
 
 
-def row_prompts(q: Tensor, options: Options) -> list[int]:
-    """For each row of a UNet call, its prompt's index in `Conds`."""
-    chunks = options["cond_or_uncond"]
-    return [prompt for prompt in chunks for _ in range(len(q) // len(chunks))]
+def positive_rows(q: Tensor, options: Options) -> list[bool]:
+    """For each row of a UNet call, whether it is the positive prompt's."""
+    chunks = options["uuids"]
+    return [entry in options[_POSITIVE] for entry in chunks for _ in range(len(q) // len(chunks))]
 
 
 def grid(options: Options) -> list[int]:
     return options["activations_shape"][2:]
 
 
-def first_context(entries: list[dict[str, Any]]) -> Tensor:
-    return entries[0]["model_conds"]["c_crossattn"].cond[:1]
+def first_context(conds: Conds, options: Options, *, positive: bool) -> Tensor | None:
+    """The encoding of this evaluation's first positive entry, or its first other one, if it has any."""
+    entries = (entry for prompt in conds for entry in prompt or () if (entry["uuid"] in options[_POSITIVE]) == positive)
+    return next((entry["model_conds"]["c_crossattn"].cond[:1] for entry in entries), None)

@@ -19,8 +19,8 @@ from .model import Layer, Model, attention_layers, progress_at, require_text_to_
 from .passes import Options
 
 Recording = dict[Layer, Source]
-Memo = dict[float, Recording]
-"""A branch's recordings by sigma. They hold for one model, one negative prompt and one set of settings."""
+Memo = dict[tuple[float, bool], Recording]
+"""A branch's recordings, by sigma and by whether there is a negative row. They hold for one job."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +103,7 @@ class _Graft:
         self.normal.trajectory.require(options["sample_sigmas"][:-1], x)  # the last level is never evaluated
         warm = progress_at(model, sigma) < self.settings.warm_start
         layers = self.layers if warm else self.layers[self.settings.first_layer :]
-        negative = next((patching.first_context(entries) for entries in conds[1:] if entries), None)
+        negative = patching.first_context(conds, options, positive=False)
         side = _SidePass(model, sigma, negative, layers, warm, passes.back_end(options, x.device))
         reference, normal = self._reference(side), side.record(self.normal, self.target, inside=False)
         temperature = 1.0 if warm else options.get(dae.TEMPERATURE, 1.0)
@@ -111,18 +111,18 @@ class _Graft:
         return executor(model, conds, x, sigma, patching.with_patches(model_options, "attn1", patches, x))
 
     def _reference(self, side: _SidePass) -> Recording:
-        sigma = float(side.sigma[0])
-        if self.memo is not None and sigma in self.memo:
-            return self.memo[sigma]
+        key = float(side.sigma[0]), side.negative is not None
+        if self.memo is not None and key in self.memo:
+            return self.memo[key]
         recording = side.record(self.reference, self.defect, inside=True)
         if self.memo is not None:
-            self.memo[sigma] = {layer: lent.take(slice(None), torch.device("cpu")) for layer, lent in recording.items()}
+            self.memo[key] = {layer: lent.take(slice(None), torch.device("cpu")) for layer, lent in recording.items()}
         return recording
 
     def _attention(
         self, reference: Source, normal: Source, temperature: float, q: Tensor, _k: Tensor, _v: Tensor, options: Options
     ) -> Tensor:
-        rows = [int(index != patching.POSITIVE) for index in patching.row_prompts(q, options)]
+        rows = [0 if positive else 1 for positive in patching.positive_rows(q, options)]
         target = self.target.split(patching.grid(options), q)
         return graft(
             q, reference.take(rows, q.device), normal.take(rows, q.device), target, options["n_heads"], temperature

@@ -52,7 +52,7 @@ class Trajectory:
             raise InputError(
                 f"The sampler asks for sigma {sigmas.cpu()[~stored][0]:.4f}, which the {len(self.sigmas) - 1}-step "
                 "trajectory lacks. Give every DDIM Invert the same steps, and sample with its sigmas "
-                "(in a KSampler: the ddim_uniform scheduler, with those steps)."
+                "(in a KSampler: the ddim_uniform scheduler and the same steps, which must divide 1000)."
             )
 
 

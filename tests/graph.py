@@ -59,12 +59,12 @@ class Case:
         inputs = {"clip": self.clip, "target_mask": self.pixels(self.target_mask), "prompt": PROMPT}
         return execute(DualAttentionEnhancement, model=model, **inputs | {"defect": "broken_large"} | changes)[0]
 
-    def sample(self, model, *, cfg=7.5, sampler=None, sigmas=None, noise=None, start=None, **prompts):
+    def sample(self, model, *, cfg=7.5, sampler=None, sigmas=None, noise=None, start=None, guider=None, **prompts):
         trajectory, latent, levels = self.normal
         prompts = {"positive": conditioning(self.positive), "negative": conditioning(self.negative)} | prompts
         output = SamplerCustomAdvanced.execute(
             noise=noise or DisableNoise.execute().args[0],
-            guider=CFGGuider.execute(model=model, cfg=cfg, **prompts).args[0],
+            guider=guider or CFGGuider.execute(model=model, cfg=cfg, **prompts).args[0],
             sampler=sampler or BackgroundSampler.execute(trajectory, self.pixels(self.target_mask)).args[0],
             sigmas=levels if sigmas is None else sigmas,
             latent_image=start or latent,

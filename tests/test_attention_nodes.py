@@ -5,7 +5,7 @@ import comfy.samplers
 import literal
 import pytest
 import torch
-from comfy_extras.nodes_custom_sampler import RandomNoise
+from comfy_extras.nodes_custom_sampler import DualCFGGuider, RandomNoise
 from graph import PROMPT, SCALE, Case
 from models import batch_sizes, conditioning, narrow_model, random, relative_error, watching
 
@@ -70,6 +70,12 @@ def test_several_positive_entries_and_latents_give_the_same(case, patched, expec
         actual = case.sample(patched, positive=conditioning(case.positive) * 2, start=start)
     assert sizes[:3] == [2, 2, 6]
     assert relative_error(actual, expected.repeat(2, 1, 1, 1)) < CLOSE
+
+
+def test_a_guider_that_puts_the_positive_prompt_last_gives_the_same(case, patched, expected):
+    positive, negative = conditioning(case.positive), conditioning(case.negative)
+    guider = DualCFGGuider.execute(patched, positive, negative, negative, 7.5, 7.5, "regular").args[0]
+    assert relative_error(case.sample(patched, guider=guider), expected) < CLOSE
 
 
 def test_cfg_1_runs_no_negative_rows(case, patched):

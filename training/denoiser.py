@@ -12,13 +12,14 @@ from tqdm import trange
 from ..host import sandbox
 from ..host.sandbox_vae import CELL
 from .captions import CaptionEncoder
-from .examples import pair
+from .examples import guided_batch, pair
 from .objective import losses
 
 _SAVE_EVERY = 250
 _RATE = 2e-3
 _WARM_UP = 100
 _WORDS_LEARNED = 4000  # until this step, every caption names its own defect
+_GUIDED_FROM = 9250  # from this step, two batches in three train the guided prediction
 _DECAY = 0.4  # the last share of the run, in which the rate falls to zero
 _RESIDUAL_ENDS = ("proj_out.weight", "out_layers.3.weight", "out.2.weight")
 
@@ -49,11 +50,14 @@ def train(folder: Path, steps: int) -> None:
         # Half-size windows teach the same lessons at a quarter of the cost, so full ones come mostly at the end.
         full = step % (2 if step > steps * (1 - _DECAY) else 5) == 0
         side, pairs = (sandbox.SIDE * CELL, 4) if full else (sandbox.SIDE * CELL // 2, 8)
-        examples = [example for _ in range(pairs) for example in pair(rng, side, misname=step >= _WORDS_LEARNED)]
-        terms = losses(model, text, autoencoder, examples)
+        if guided := step >= _GUIDED_FROM and step % 3 > 0:
+            examples = guided_batch(rng, side, pairs)
+        else:
+            examples = [example for _ in range(pairs) for example in pair(rng, side, misname=step >= _WORDS_LEARNED)]
+        terms = losses(model, text, autoencoder, examples, guided=guided)
         torch.stack(list(terms.values())).sum().backward()
         update(_RATE * min(1, (step + 1) / _WARM_UP, (1 - step / steps) / _DECAY))
-        means = {name: 0.99 * means.get(name, term.item()) + 0.01 * term.item() for name, term in terms.items()}
+        means |= {name: 0.99 * means.get(name, term.item()) + 0.01 * term.item() for name, term in terms.items()}
         bar.set_postfix(means, refresh=False)
         if (step + 1) % _SAVE_EVERY == 0 or step + 1 == steps:
             partial = state_file.with_suffix(".partial")

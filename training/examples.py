@@ -1,6 +1,6 @@
 """Training pairs: a reference and a target that share a product and a defect type, each with a caption."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -77,6 +77,16 @@ def pair(rng: Generator, side: int, *, misname: bool = False) -> tuple[Example, 
     if roll < 0.93:
         return example("inpaint", [*silent, Caption(thing, thing)], flawed=False), example("inpaint", short)
     return example("plain", silent, flawed=False), example("inpaint", short)
+
+
+def guided_batch(rng: Generator, side: int, pairs: int) -> list[Example]:
+    """Grafts under O2MAG's positive prompts, followed by the same pictures under its negative prompt."""
+    positive: list[Example] = []
+    while len(positive) < pairs:
+        reference, target = pair(rng, side, misname=True)
+        if target.task == "graft" and (thing := target.caption.object):
+            positive += [replace(reference, caption=Caption(f"a photo of a {thing}", thing)), target]
+    return positive + [replace(example, caption=Caption(_INTACT)) for example in positive]
 
 
 def _naming(thing: str, flaw: str) -> Caption:

@@ -75,9 +75,18 @@ def _in_float32(attention: Callable[..., Tensor], q: Tensor, k: Tensor, v: Tenso
 
 
 def losses(
-    model: host_model.Model, text: CaptionEncoder, autoencoder: Autoencoder, examples: Sequence[Example]
+    model: host_model.Model,
+    text: CaptionEncoder,
+    autoencoder: Autoencoder,
+    examples: Sequence[Example],
+    *,
+    guided: bool,
 ) -> dict[str, Tensor]:
-    """The terms to be summed, for a batch of whole pairs."""
+    """The terms to be summed, for a batch of whole pairs.
+
+    In a `guided` batch the second half repeats the first under the negative prompt. Guidance multiplies the halves'
+    difference by 7.5, and a small model's stray differences with it, unless the guided prediction is trained too.
+    """
     device = model.load_device
 
     def doing(*tasks: str) -> Tensor:
@@ -86,17 +95,21 @@ def losses(
     def batch(name: str) -> Tensor:
         return torch.stack([getattr(example, name) for example in examples]).to(device)
 
+    def shared(draws: Tensor) -> Tensor:
+        return torch.cat([draws[: len(draws) // 2]] * 2) if guided else draws
+
     latent, clean = autoencoder.encode(batch("image")), autoencoder.encode(batch("clean"))
     grid = latent.shape[2], latent.shape[3]
     cells = torch.stack([touched(label, grid) for label in batch("label")])
     pairs = len(examples) // 2
     timestep = ((torch.randperm(pairs) + torch.rand(pairs)) * 1000 / pairs).long().clamp(max=999).repeat_interleave(2)
+    timestep = shared(timestep)
     sigma = host_model.noise_levels(model)[timestep].view(-1, 1, 1, 1).to(device)
 
     # Sampling starts from a good photo, which fades as sigma / onset once the defect begins to be drawn.
-    onset = torch.empty_like(sigma).uniform_(-0.5, 2.6).exp()
+    onset = shared(torch.empty_like(sigma).uniform_(-0.5, 2.6).exp())
     leftover = doing("graft", "boost") * (sigma / onset).clamp(max=1)
-    noisy = latent.lerp(clean, leftover) + sigma * torch.randn_like(latent)
+    noisy = latent.lerp(clean, leftover) + sigma * shared(torch.randn_like(latent))
     scale = (1 + sigma**2).sqrt()
     velocity = (noisy / scale**2 - latent) * scale / sigma
 
@@ -125,10 +138,16 @@ def losses(
         )
     # A leftover at low noise makes a large target; damp those rows, so that they do not drown the rest.
     weight = (1 + _DEFECT_WEIGHT * cells[:, None]) / (1 + (leftover / sigma) ** 2)
-    return {
-        "denoising": (weight * (predicted.float() - velocity).square()).mean(),
+    error = predicted.float() - velocity
+    terms = {
+        "denoising": (weight * error.square()).mean(),
         "words": _WORD_WEIGHT * torch.stack(attention.word_losses).mean(),
     }
+    if guided:
+        positive, negative = error.chunk(2)
+        kept = (weight * cells[:, None] * doing("graft")).chunk(2)[0]
+        terms["guided"] = (kept * negative.lerp(positive, DEFAULT.guidance).square()).mean()
+    return terms
 
 
 def _inpainting_input(autoencoder: Autoencoder, images: Tensor, cells: Tensor) -> Tensor:

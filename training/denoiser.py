@@ -12,14 +12,14 @@ from tqdm import trange
 from ..host import sandbox
 from ..host.sandbox_vae import CELL
 from .captions import CaptionEncoder
-from .examples import guided_batch, pair
+from .examples import guided_batch, pair, worded_batch
 from .objective import losses
 
 _SAVE_EVERY = 250
 _RATE = 2e-3
 _WARM_UP = 100
 _WORDS_LEARNED = 4000  # until this step, every caption names its own defect
-_GUIDED_FROM = 9250  # from this step, two batches in three train the guided prediction
+_GUIDED_FROM = 9750  # from this step, a third of the batches are guided, and a third keep the words meaningful
 _DECAY = 0.4  # the last share of the run, in which the rate falls to zero
 _RESIDUAL_ENDS = ("proj_out.weight", "out_layers.3.weight", "out.2.weight")
 
@@ -50,8 +50,10 @@ def train(folder: Path, steps: int) -> None:
         # Half-size windows teach the same lessons at a quarter of the cost, so full ones come mostly at the end.
         full = step % (2 if step > steps * (1 - _DECAY) else 5) == 0
         side, pairs = (sandbox.SIDE * CELL, 4) if full else (sandbox.SIDE * CELL // 2, 8)
-        if guided := step >= _GUIDED_FROM and step % 3 > 0:
+        if guided := step >= _GUIDED_FROM and step % 3 == 1:
             examples = guided_batch(rng, side, pairs)
+        elif step >= _GUIDED_FROM and step % 3 == 2:
+            examples = worded_batch(rng, side, pairs)
         else:
             examples = [example for _ in range(pairs) for example in pair(rng, side, misname=step >= _WORDS_LEARNED)]
         terms = losses(model, text, autoencoder, examples, guided=guided)

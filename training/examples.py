@@ -89,6 +89,15 @@ def guided_batch(rng: Generator, side: int, pairs: int) -> list[Example]:
     return positive + [replace(example, caption=Caption(_INTACT)) for example in positive]
 
 
+def worded_batch(rng: Generator, side: int, pairs: int) -> list[Example]:
+    """Pairs with no graft, in which only the caption says what to draw."""
+    examples: list[Example] = []
+    while len(examples) < 2 * pairs:
+        if (drawn := pair(rng, side))[1].task != "graft":
+            examples += drawn
+    return examples
+
+
 def _naming(thing: str, flaw: str) -> Caption:
     return Caption(f"a photo of a {thing} with a {flaw}", thing, flaw)
 

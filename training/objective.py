@@ -19,6 +19,7 @@ from .examples import Example
 
 _DEFECT_WEIGHT = 5.0
 _WORD_WEIGHT = 0.05
+_GUIDED_WEIGHT = 0.3  # much more, and the model learns to ignore its prompt
 
 
 @dataclass
@@ -146,7 +147,7 @@ def losses(
     if guided:
         positive, negative = error.chunk(2)
         kept = (weight * cells[:, None] * doing("graft")).chunk(2)[0]
-        terms["guided"] = (kept * negative.lerp(positive, DEFAULT.guidance).square()).mean()
+        terms["guided"] = _GUIDED_WEIGHT * (kept * negative.lerp(positive, DEFAULT.guidance).square()).mean()
     return terms
 
 

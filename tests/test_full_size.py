@@ -22,7 +22,7 @@ VAE |= {"in_channels": 3, "out_ch": 3, "z_channels": 4, "double_z": True}
 @pytest.fixture(scope="module")
 def base(request, tmp_path_factory):
     if not request.config.getoption("--full-size"):
-        pytest.skip("needs --full-size, 14 GB of memory and some minutes")
+        pytest.skip("needs --full-size, 12 GB of memory and some minutes")
     config = comfy.supported_models.SD15(SD15_TOPOLOGY | {"model_channels": 320, "context_dim": 768})
     config.set_inference_dtype(torch.float16, None)
     parts = {

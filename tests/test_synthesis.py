@@ -7,15 +7,10 @@ from graph import execute
 from models import batch_sizes
 from shapes import box, speckle
 
-import nodes as host_nodes
-from flawsmith.benchmarks.transfer import measure
-from flawsmith.dataset import samples
 from flawsmith.dataset.photos import is_grey
 from flawsmith.errors import InputError
-from flawsmith.host import prompt
-from flawsmith.host.sandbox import WEIGHTS
 from flawsmith.methods.settings import Settings
-from flawsmith.nodes import SamplePhotos, SandboxLoader, SynthesizeDefects
+from flawsmith.nodes import SamplePhotos, SynthesizeDefects
 from flawsmith.synthesis.job import Job
 from flawsmith.synthesis.synthesizer import Synthesizer
 
@@ -119,30 +114,3 @@ def test_one_progress_bar_with_previews_spans_the_job(inputs, monkeypatch):
     execute(SynthesizeDefects, count=1, **inputs)
     assert [report[:2] for report in reports] == [(done, 32) for done in range(1, 33)]
     assert all(preview[1].size == (32, 32) for *_, preview in reports)
-
-
-def test_the_graft_carries_a_defects_colour_and_the_control_does_not(sandbox):
-    job = Job("rust", "washer", settings=Settings(ago_steps=0))
-    scores = measure(sandbox, samples.DEFECT, samples.MASK, samples.GOOD, job, count=2)
-    assert scores["transfer"] >= 0.6
-    assert scores["control"] < 0.1
-
-
-def test_the_inpainting_form_keeps_to_its_box_under_stock_nodes():
-    model, clip, vae = execute(SandboxLoader, inpainting=True)
-    photo, hole = speckle((128, 128), spread=0.02)[None], box((128, 128), 40, 40, 48, 48)
-
-    def change(text):
-        prompts = prompt.encode(clip, text), prompt.encode(clip, "")
-        wired = host_nodes.InpaintModelConditioning().encode(*prompts, photo, vae, hole[None].float(), False)
-        latent = host_nodes.KSampler().sample(model, 0, 20, 3.5, "euler", "normal", *wired)[0]
-        return (vae.decode(latent["samples"]) - photo)[0].abs().amax(2)
-
-    flawed, good = change("a photo of a plastic with a hole"), change("a photo of a plastic")
-    assert flawed[hole].mean() > 2 * max(good[hole].mean(), flawed[~hole].mean())
-
-
-def test_the_weights_stay_small():
-    files = list(WEIGHTS.iterdir())
-    assert {file.suffix for file in files} == {".safetensors"}
-    assert sum(file.stat().st_size for file in files) <= 50_000_000

@@ -1,0 +1,71 @@
+"""What the shipped sandbox model has learned."""
+
+import pytest
+import torch
+from graph import execute
+from models import random
+from shapes import box
+
+import nodes as host_nodes
+from flawsmith.benchmarks.transfer import measure
+from flawsmith.dataset import samples
+from flawsmith.dataset.photos import read_photo
+from flawsmith.host import passes, prompt
+from flawsmith.host.model import attention_layers, noise_levels, window_side
+from flawsmith.host.sandbox import WEIGHTS
+from flawsmith.methods.attention import attend, split_heads
+from flawsmith.methods.cells import touched
+from flawsmith.methods.settings import Settings
+from flawsmith.nodes import FocusOnDefect, SamplePhotos, SandboxLoader
+from flawsmith.synthesis.job import Job
+
+
+def test_its_shape_and_size(sandbox):
+    assert (len(attention_layers(sandbox.model)), window_side(sandbox.model, sandbox.vae)) == (16, 128)
+    assert sandbox.vae.encode(torch.zeros(1, 128, 128, 3)).shape == (1, 4, 32, 32)
+    files = list(WEIGHTS.iterdir())
+    assert {file.suffix for file in files} == {".safetensors"}
+    assert sum(file.stat().st_size for file in files) <= 50_000_000
+
+
+def test_the_graft_carries_a_defects_colour_and_the_control_does_not(sandbox):
+    job = Job("rust", "washer", settings=Settings(ago_steps=0))
+    scores = measure(sandbox, samples.DEFECT, samples.MASK, samples.GOOD, job, count=2)
+    assert scores["transfer"] >= 0.6
+    assert scores["control"] < 0.1
+
+
+@pytest.mark.parametrize("word", ["rust", "oxidation"], ids=["known word", "unknown word"])
+def test_the_defect_words_attention_lands_on_the_defect(sandbox, word):
+    photo, mask, _ = execute(SamplePhotos)
+    image, mask, _ = execute(FocusOnDefect, model=sandbox.model, vae=sandbox.vae, photo=photo, mask=mask)
+    text, sigma, maps = f"a photo of a washer with a {word}", noise_levels(sandbox.model)[200], []
+
+    def capture(q, k, v, options):
+        heads = options["n_heads"]
+        if q.shape[1] == 16 * 16:
+            shares = (split_heads(q, heads) @ split_heads(k, heads).mT / options["dim_head"] ** 0.5).softmax(-1)
+            maps.append(shares[0][..., prompt.word_positions(sandbox.clip, text, word)].sum(-1).mean(0).view(16, 16))
+        return attend(q, k, v, heads)
+
+    x = sandbox.vae.encode(image) + sigma * random(0, 1, 4, 32, 32)
+    patches = {"patches_replace": {"attn2": dict.fromkeys(attention_layers(sandbox.model), capture)}}
+    passes.denoise(sandbox.model.model, x, sigma, prompt.encode(sandbox.clip, text)[0][0], patches)
+    heat, defect = torch.stack(maps).mean(0), touched(mask[0] > 0, (16, 16))
+    assert heat[defect].mean() > 3 * heat[~defect].mean()
+
+
+def test_the_inpainting_form_draws_what_the_word_says_under_stock_nodes():
+    model, clip, vae = execute(SandboxLoader, inpainting=True)
+    photo = read_photo(samples.GOOD / "flawsmith_good_1.png").pixels[None, 200:328, 60:188]
+    hole = box((128, 128), 40, 40, 48, 48)
+
+    def colour(word):
+        prompts = prompt.encode(clip, f"a photo of a metal with a {word}"), prompt.encode(clip, "")
+        wired = host_nodes.InpaintModelConditioning().encode(*prompts, photo, vae, hole[None].float(), True)
+        runs = [host_nodes.KSampler().sample(model, seed, 20, 3.5, "euler", "normal", *wired)[0] for seed in range(3)]
+        return vae.decode(torch.cat([run["samples"] for run in runs]))[:, hole].mean((0, 1))
+
+    rust, pit = colour("rust"), colour("hole")
+    assert rust[0] - rust[2] > pit[0] - pit[2] + 0.1
+    assert pit.mean() < photo[0, hole].mean() - 0.1

@@ -46,7 +46,8 @@ def _transformed(shape: Tensor, degrees: float, scale: float) -> Tensor:
     size = max(1, round(image.width * scale / fine)), max(1, round(image.height * scale / fine))
     cover = torch.from_numpy(np.array(image.resize(size, Image.Resampling.BOX)))
     area = min(math.ceil(int(shape.count_nonzero()) * scale**2), int(cover.count_nonzero()))
-    cover = cover * (1 + 0.01 * (torch.linspace(0, 1, size[1])[:, None] + torch.linspace(0, 1, size[0])))  # ties swell
+    # A slight slope breaks ties, which would keep both sides of a line that falls between two pixels.
+    cover = cover * (1 + 0.01 * (torch.linspace(0, 1, size[1])[:, None] + torch.linspace(0, 1, size[0])))
     turned = cover >= cover.flatten().topk(max(area, 1)).values[-1]
     top, left, bottom, right = bounds(turned)
     return turned[top:bottom, left:right]

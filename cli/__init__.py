@@ -7,8 +7,7 @@ from pathlib import Path
 
 from ..dataset.writer import MAX_SAMPLES
 from ..errors import InputError
-from ..methods.ddim import MAX_STEPS
-from ..methods.settings import DEFAULT
+from ..methods.settings import DEFAULT, MAX_AGO_STEPS, MAX_STEPS, MIN_STEPS
 from ..synthesis.job import DEFAULT_OBJECT, MAX_SEED
 from .demo import demo
 from .generate import generate
@@ -43,8 +42,20 @@ def parser() -> argparse.ArgumentParser:
     add("--seed", type=_within(0, MAX_SEED), default=0, metavar="S", help="the same seed repeats a job (%(default)s)")
     add("--object", dest="thing", default=DEFAULT_OBJECT, metavar="WORD", help="a word for the part (%(default)s)")
     add("--checkpoint", default="sd15", metavar="sd15|sandbox|FILE", help="the model (%(default)s)")
-    add("--steps", type=_within(2, MAX_STEPS), default=DEFAULT.steps, metavar="N", help="DDIM steps (%(default)s)")
-    add("--ago-steps", type=_within(0, 10_000), default=DEFAULT.ago_steps, metavar="N", help="AGO steps (%(default)s)")
+    add(
+        "--steps",
+        type=_within(MIN_STEPS, MAX_STEPS),
+        default=DEFAULT.steps,
+        metavar="N",
+        help="DDIM steps (%(default)s)",
+    )
+    add(
+        "--ago-steps",
+        type=_within(0, MAX_AGO_STEPS),
+        default=DEFAULT.ago_steps,
+        metavar="N",
+        help="AGO steps (%(default)s)",
+    )
     add("--no-focus", dest="focus", action="store_false", help="show the model the whole frame, as the paper does")
     add("--cpu", action="store_true", help="do not use a GPU")
 

@@ -79,16 +79,16 @@ def load_autoencoder(folder: Path) -> sandbox_vae.Autoencoder:
     return autoencoder.eval().requires_grad_(False)
 
 
-def load(*, inpainting: bool = False, folder: Path = WEIGHTS) -> Checkpoint:
+def load(*, inpainting: bool = False) -> Checkpoint:
     """Both forms share one file: the plain one leaves out the five input channels that only inpainting uses."""
     model = blank_model(inpainting=inpainting)
-    weights = {name: weight.float() for name, weight in load_file(folder / "unet.safetensors").items()}
+    weights = {name: weight.float() for name, weight in load_file(WEIGHTS / "unet.safetensors").items()}
     weights[INPUT_WEIGHT] = weights[INPUT_WEIGHT][:, : 9 if inpainting else 4]
     model.model.diffusion_model.load_state_dict(weights)
     clip = blank_clip()
-    text = {name: weight.float() for name, weight in load_file(folder / "text.safetensors").items()}
+    text = {name: weight.float() for name, weight in load_file(WEIGHTS / "text.safetensors").items()}
     clip.cond_stage_model.clip_l.transformer.load_state_dict(text)
-    return Checkpoint(model, clip, _host_vae(load_autoencoder(folder)))
+    return Checkpoint(model, clip, _host_vae(load_autoencoder(WEIGHTS)))
 
 
 def _patcher(module: torch.nn.Module, device: torch.device) -> ModelPatcher:

@@ -12,7 +12,6 @@ from ..errors import InputError
 Denoiser = Callable[[Tensor, Tensor], Tensor]
 """From x and its sigma to the predicted clean latent."""
 
-MAX_STEPS = 500
 _SAME_SIGMA = 1e-4
 
 

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+MIN_STEPS, MAX_STEPS = 2, 500
+MAX_AGO_STEPS = 10_000
+
 
 @dataclass(frozen=True)
 class Settings:

@@ -5,8 +5,7 @@ from torch import Tensor
 
 from ..dataset import masks
 from ..errors import InputError
-from ..methods.ddim import MAX_STEPS
-from ..methods.settings import DEFAULT
+from ..methods.settings import DEFAULT, MAX_AGO_STEPS, MAX_STEPS, MIN_STEPS
 from ..synthesis.job import MAX_SEED
 
 TrajectorySocket = io.Custom("FLAWSMITH_TRAJECTORY")
@@ -32,12 +31,14 @@ def target_mask_input() -> io.Input:
 
 
 def steps_input() -> io.Input:
-    return io.Int.Input("steps", default=DEFAULT.steps, min=2, max=MAX_STEPS, tooltip="DDIM steps, up and down alike.")
+    return io.Int.Input(
+        "steps", default=DEFAULT.steps, min=MIN_STEPS, max=MAX_STEPS, tooltip="DDIM steps, up and down alike."
+    )
 
 
 def ago_steps_input(name: str) -> io.Input:
     tooltip = "Optimiser steps that fit the prompt to the defect photo. 0 leaves the prompt as it is."
-    return io.Int.Input(name, default=DEFAULT.ago_steps, min=0, max=10_000, tooltip=tooltip)
+    return io.Int.Input(name, default=DEFAULT.ago_steps, min=0, max=MAX_AGO_STEPS, tooltip=tooltip)
 
 
 def seed_input(tooltip: str) -> io.Input:

@@ -83,9 +83,8 @@ def _foreground(colours: NDArray[np.floating], defect: Map) -> Map:
     backdrop = np.median(border, axis=0)
     unevenness = np.quantile(np.linalg.norm(border - backdrop, axis=1), 0.75)
     distance = np.linalg.norm(colours - backdrop, axis=2)
-    sound = np.where(
-        ndimage.binary_dilation(defect, iterations=2), 0, distance
-    )  # a bold defect would outshine the part
+    # The cut is chosen without the defect, since a bold one would outshine the part.
+    sound = np.where(ndimage.binary_dilation(defect, iterations=2), 0, distance)
     cut = max(skimage.filters.threshold_otsu(sound), 3 * unevenness, _DISTINCT / 2)
     part = distance > cut
     # A hole that shows the backdrop stays a hole; dull patches of the part itself are filled in.

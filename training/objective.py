@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..host import model as host_model
+from ..host import patching
 from ..host.sandbox_vae import Autoencoder
 from ..methods.attention import Source, attend, graft, split_heads
 from ..methods.cells import Region, touched
@@ -35,7 +36,7 @@ class _Attention:
     word_losses: list[Tensor] = field(default_factory=list)
 
     def self_attention(self, layer: int, q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
-        heads, grid = options["n_heads"], options["activations_shape"][2:]
+        heads, grid = options["n_heads"], patching.grid(options)
         active = [row for row, warm in self.grafted.items() if warm or layer >= DEFAULT.first_layer]
         if not active:
             return attend(q, k, v, heads)
@@ -53,7 +54,7 @@ class _Attention:
         return torch.cat(out)
 
     def cross_attention(self, q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
-        heads, grid = options["n_heads"], options["activations_shape"][2:]
+        heads, grid = options["n_heads"], patching.grid(options)
         places = F.adaptive_max_pool2d(self.places, grid).flatten(2)
         if self.places.shape[-1] // grid[-1] in (2, 4):
             logits = split_heads(q, heads) @ split_heads(k, heads).mT * options["dim_head"] ** -0.5

@@ -29,12 +29,11 @@ class Objective:
         """The loss and its gradient. Only the positive row is differentiated."""
         sigma, noise = sigma.to(self.latent), noise.to(self.latent)
         noisy = self.latent + sigma * noise
-        options = {passes.BACK_END: passes.pytorch_attention}
         with torch.inference_mode():
-            negative = passes.denoise(self.unet, noisy, sigma, self.negative, options)
+            negative = passes.denoise(self.unet, noisy, sigma, self.negative, passes.DIFFERENTIABLE)
 
         def loss(tracked: Tensor) -> Tensor:
-            positive = passes.denoise(self.unet, noisy, sigma, tracked, options)
+            positive = passes.denoise(self.unet, noisy, sigma, tracked, passes.DIFFERENTIABLE)
             return ago.loss(positive, negative, noisy, sigma, noise, self.guidance)
 
         return value_and_gradient(loss, context)

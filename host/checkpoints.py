@@ -12,13 +12,14 @@ from .model import Checkpoint
 
 SD15_REPOSITORY = "stable-diffusion-v1-5/stable-diffusion-v1-5"
 SD15_FILES = ("v1-5-pruned-emaonly.safetensors", "v1-5-pruned-emaonly-fp16.safetensors", "v1-5-pruned.safetensors")
+INPAINTING_FILES = ("sd-v1-5-inpainting.safetensors", "sd-v1-5-inpainting-fp16.safetensors")
 
 
-def load(name: str) -> Checkpoint:
-    """`name` is "sandbox", "sd15", a path, or a name in ComfyUI's checkpoint folders."""
+def load(name: str, *, inpainting: bool = False) -> Checkpoint:
+    """`name` is a path, a name in the checkpoint folders, "sandbox" or "sd15". Those two have two forms."""
     if name == "sandbox":
-        return sandbox.load()
-    file = locate(name)
+        return sandbox.load(inpainting=inpainting)
+    file = locate(name, inpainting=inpainting)
     try:
         parts = comfy.sd.load_checkpoint_guess_config(
             str(file), embedding_directory=folder_paths.get_folder_paths("embeddings")
@@ -31,9 +32,9 @@ def load(name: str) -> Checkpoint:
     return checkpoint
 
 
-def locate(name: str) -> Path:
+def locate(name: str, *, inpainting: bool = False) -> Path:
     if name == "sd15":
-        return _own_sd15() or _download_sd15()
+        return _own(INPAINTING_FILES + SD15_FILES if inpainting else SD15_FILES) or _download_sd15()
     file = Path(name) if Path(name).is_file() else folder_paths.get_full_path("checkpoints", name)
     if file is None:
         raise InputError(f"There is no checkpoint {name!r}. Give sd15, sandbox or a .safetensors file.")
@@ -42,11 +43,9 @@ def locate(name: str) -> Path:
     return Path(file)
 
 
-def _own_sd15() -> Path | None:
+def _own(names: tuple[str, ...]) -> Path | None:
     present = {Path(name).name: name for name in folder_paths.get_filename_list("checkpoints")}
-    found = (
-        folder_paths.get_full_path_or_raise("checkpoints", present[name]) for name in SD15_FILES if name in present
-    )
+    found = (folder_paths.get_full_path_or_raise("checkpoints", present[name]) for name in names if name in present)
     return next(map(Path, found), None)
 
 

@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..methods.attention import attend, boost
 from ..methods.cells import Region, latent_region
 from ..methods.settings import Settings
-from . import patching
+from . import patching, prompt
 from .model import Layer, Model, attention_layers, progress_at
 from .passes import Options
 
@@ -49,23 +49,16 @@ class _Boost:
         target = self.target_on(x.shape[2:])
         context = patching.first_context(conds, model_options["transformer_options"], positive=True)
         if context is not None:
-            tokens = self._flags(context)
+            if max(self.positions) >= context.shape[1]:
+                raise InputError("DAE was given a longer prompt than the sampler. Give both the same text.")
             if self.settings.boost_start <= progress_at(model, sigma) < self.settings.boost_end:
-                patches = dict.fromkeys(self.layers, partial(self._attention, target, tokens))
+                patches = dict.fromkeys(self.layers, partial(self._attention, target, context.shape[1]))
                 model_options = patching.with_patches(model_options, "attn2", patches, x)
         return executor(model, conds, x, sigma, model_options)
 
-    def _flags(self, context: Tensor) -> Tensor:
-        flags = torch.zeros(context.shape[1], dtype=torch.bool, device=context.device)
-        if max(self.positions) >= len(flags):
-            raise InputError("DAE was given a longer prompt than the sampler. Give both the same text.")
-        flags[list(self.positions)] = True
-        return flags
-
-    def _attention(self, target: Region, tokens: Tensor, q: Tensor, k: Tensor, v: Tensor, options: Options) -> Tensor:
+    def _attention(self, target: Region, length: int, q: Tensor, k: Tensor, v: Tensor, options: Options) -> Tensor:
         heads, cells = options["n_heads"], target.split(patching.grid(options), q).inside
-        # The host repeats a short prompt to batch it with a long one, and every copy has to be boosted.
-        copies = tokens[torch.arange(k.shape[1], device=tokens.device) % len(tokens)]
+        copies = prompt.flags(self.positions, length, k.shape[1])
         out = attend(q, k, v, heads)
         for row in compress(range(len(q)), patching.positive_rows(q, options)):
             own = q[None, row, cells], k[None, row], v[None, row]

@@ -5,13 +5,14 @@ from torch import Tensor
 from ..errors import InputError
 from ..methods import ddim
 from . import passes
-from .model import Conditioning, Model, noise_levels
+from .model import Conditioning, Model, noise_levels, require_text_to_image
 from .progress import Progress
 from .prompt import context_of
 
 
 def model_latent(model: Model, latent: Tensor) -> Tensor:
     """One VAE latent, in the model's own scale and on its device."""
+    require_text_to_image(model)
     if len(latent) != 1:
         raise InputError(f"This node takes one image's latent but got {len(latent)}. Pick one with Latent From Batch.")
     return model.model.process_latent_in(latent.float()).to(model.load_device)

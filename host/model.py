@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 import comfy.model_sampling
 import comfy.sd
 from comfy.ldm.modules.attention import SpatialTransformer
-from comfy.ldm.modules.diffusionmodules.openaimodel import UNetModel
+from comfy.ldm.modules.diffusionmodules.openaimodel import Downsample, UNetModel, Upsample
 from comfy.model_base import BaseModel
 from comfy.model_patcher import ModelPatcher
 from torch import Tensor
@@ -28,29 +28,52 @@ class Checkpoint(NamedTuple):
     vae: Vae
 
 
-def attention_layers(model: Model) -> list[Layer]:
-    """The transformer layers in forward order, named as the host's patch slots are."""
-    unet = model.model.diffusion_model
+def layer_factors(model: BaseModel) -> dict[Layer, int]:
+    """The transformer layers in forward order, named as the host's patch slots are, with their downscaling."""
+    unet = model.diffusion_model
     if not isinstance(unet, UNetModel):
-        raise InputError(f"Flawsmith cannot patch a {type(model.model).__name__} model. Load an SD 1.5 checkpoint.")
+        raise InputError(f"Flawsmith cannot patch a {type(model).__name__} model. Load an SD 1.5 checkpoint.")
     stages = {"input": unet.input_blocks, "middle": [unet.middle_block or []], "output": unet.output_blocks}
-    return [
-        (stage, number, index)
-        for stage, blocks in stages.items()
-        for number, block in enumerate(blocks)
-        for module in block
-        if isinstance(module, SpatialTransformer)
-        for index in range(len(module.transformer_blocks))
-    ]
+    factors: dict[Layer, int] = {}
+    factor = 1
+    for stage, blocks in stages.items():
+        for number, block in enumerate(blocks):
+            for module in block:
+                if isinstance(module, SpatialTransformer):
+                    factors |= {(stage, number, index): factor for index in range(len(module.transformer_blocks))}
+                elif isinstance(module, Downsample | Upsample):
+                    factor = factor * 2 if isinstance(module, Downsample) else factor // 2
+    return factors
+
+
+def attention_layers(model: Model) -> list[Layer]:
+    return list(layer_factors(model.model))
+
+
+def layer_at(model: Model, number: int) -> Layer:
+    layers = attention_layers(model)
+    if number >= len(layers):
+        raise InputError(f"There is no layer {number}: this model's are 0 to {len(layers) - 1}.")
+    return layers[number]
+
+
+def require_sd15(model: Model) -> None:
+    """Passes that Flawsmith runs itself give the UNet a latent, a prompt and at most an inpainting input."""
+    attention_layers(model)
+    discrete = isinstance(model.get_model_object("model_sampling"), comfy.model_sampling.ModelSamplingDiscrete)
+    plain = model.model.diffusion_model.in_channels == model.model.latent_format.latent_channels
+    if model.model.adm_channels or not discrete or not (is_inpainting(model) or plain):
+        raise InputError("Flawsmith needs an SD 1.5 checkpoint. SDXL and image-editing ones do not work.")
 
 
 def require_text_to_image(model: Model) -> None:
-    """Passes that Flawsmith runs itself give the UNet a latent and a prompt, and nothing else."""
-    attention_layers(model)
-    discrete = isinstance(model.get_model_object("model_sampling"), comfy.model_sampling.ModelSamplingDiscrete)
-    base = model.model
-    if base.adm_channels or base.diffusion_model.in_channels != base.latent_format.latent_channels or not discrete:
-        raise InputError("O2MAG needs a text-to-image SD 1.5 checkpoint. Inpainting and SDXL ones do not work.")
+    require_sd15(model)
+    if is_inpainting(model):
+        raise InputError("O2MAG needs a text-to-image SD 1.5 checkpoint. Inpainting ones work only with DriftRemover.")
+
+
+def is_inpainting(model: Model) -> bool:
+    return bool(model.model.concat_keys)
 
 
 def window_side(model: Model, vae: Vae) -> int:

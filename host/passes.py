@@ -1,7 +1,8 @@
 """UNet passes that Flawsmith runs itself, outside a sampler's batch."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import comfy.model_management
@@ -10,7 +11,8 @@ from comfy.ldm.modules.attention import attention_pytorch
 from comfy.model_base import BaseModel
 from torch import Tensor
 
-from .model import Model, require_text_to_image
+from ..methods.attention import attend
+from .model import Layer, Model, require_sd15
 
 Options = dict[str, Any]
 BACK_END = "optimized_attention_override"
@@ -21,6 +23,9 @@ def pytorch_attention(_back_end: Callable[..., Tensor], *args: Any, **kwargs: An
     return attention_pytorch(*args, **kwargs)
 
 
+DIFFERENTIABLE: Options = {BACK_END: pytorch_attention}
+
+
 def back_end(options: Options, device: torch.device) -> Options:
     """The user's choice of attention back end. The host's default on a CPU is not fused, so that one is replaced."""
     if BACK_END in options:
@@ -28,14 +33,29 @@ def back_end(options: Options, device: torch.device) -> Options:
     return {BACK_END: pytorch_attention} if device.type == "cpu" else {}
 
 
+def _backward_room(model: Model, shape: torch.Size) -> float:
+    return 4 * model.memory_required([1, *shape[1:]])
+
+
+def make_room(model: Model, shape: torch.Size, *, backward: bool, others: Sequence[Model]) -> None:
+    """Load the models, with room for one row and, if asked, its backward pass and that pass's copy of the weights."""
+    room = _backward_room(model, shape) + model.model_size() if backward else model.memory_required([1, *shape[1:]])
+    comfy.model_management.load_models_gpu([model, *others], memory_required=room)
+
+
+def backward_rows(model: Model, shape: torch.Size) -> int:
+    """How many rows one backward pass has room for, now that the model is loaded."""
+    free = comfy.model_management.get_free_memory(model.load_device) - model.model_size()
+    return max(1, int(free / _backward_room(model, shape)))
+
+
 @contextmanager
-def loaded(model: Model, shape: torch.Size, *, backward: bool = False) -> Iterator[BaseModel]:
-    """The model on its device, LoRAs applied, with room for one row and, if asked, its backward pass."""
-    require_text_to_image(model)
-    room = model.memory_required([1, *shape[1:]])
-    if backward:
-        room = 4 * room + model.model_size()
-    comfy.model_management.load_models_gpu([model], memory_required=room)
+def loaded(
+    model: Model, shape: torch.Size, *, backward: bool = False, others: Sequence[Model] = ()
+) -> Iterator[BaseModel]:
+    """The model on its device, LoRAs applied."""
+    require_sd15(model)
+    make_room(model, shape, backward=backward, others=others)
     try:
         model.pre_run()
         yield model.model
@@ -43,8 +63,40 @@ def loaded(model: Model, shape: torch.Size, *, backward: bool = False) -> Iterat
         model.cleanup()
 
 
-def denoise(model: BaseModel, x: Tensor, sigma: Tensor, context: Tensor, options: Options) -> Tensor:
-    """The predicted clean latent, one row for each row of `context`."""
+def denoise(
+    model: BaseModel, x: Tensor, sigma: Tensor, context: Tensor, options: Options, concat: Tensor | None = None
+) -> Tensor:
+    """The predicted clean latent, one row for each row of `context`. One `x` may serve them all."""
     rows = len(context)
-    sigmas = sigma.to(x.device).flatten()[:1].repeat(rows)
-    return model.apply_model(x.expand(rows, -1, -1, -1), sigmas, c_crossattn=context, transformer_options=dict(options))
+    sigmas = sigma.to(x.device).flatten()[: len(x)].expand(rows)
+    x = x.expand(rows, -1, -1, -1)
+    return model.apply_model(x, sigmas, c_concat=concat, c_crossattn=context, transformer_options=dict(options))
+
+
+class _AllReadError(Exception):
+    """Ends a pass early."""
+
+
+def read(
+    model: BaseModel,
+    x: Tensor,
+    sigma: Tensor,
+    context: Tensor,
+    options: Options,
+    concat: Tensor | None = None,
+    *,
+    kind: str,
+    readers: Mapping[Layer, Callable[[Tensor, Tensor, Tensor, Options], None]],
+) -> None:
+    """Show each reader its layer's "attn1" or "attn2" queries, keys and values. The pass stops at the last reader."""
+    last = list(readers)[-1]
+
+    def show(layer: Layer, q: Tensor, k: Tensor, v: Tensor, options: Options) -> Tensor:
+        readers[layer](q, k, v, options)
+        if layer == last:
+            raise _AllReadError
+        return attend(q, k, v, options["n_heads"])
+
+    patches = {"patches_replace": {kind: {layer: partial(show, layer) for layer in readers}}}
+    with suppress(_AllReadError):
+        denoise(model, x, sigma, context, options | patches, concat)

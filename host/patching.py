@@ -68,7 +68,12 @@ def grid(options: Options) -> list[int]:
     return options["activations_shape"][2:]
 
 
+def entries(conds: Conds, options: Options, *, positive: bool) -> list[Options]:
+    """This evaluation's entries of the positive prompt, or of all the others."""
+    return [entry for prompt in conds for entry in prompt or () if (entry["uuid"] in options[_POSITIVE]) == positive]
+
+
 def first_context(conds: Conds, options: Options, *, positive: bool) -> Tensor | None:
-    """The encoding of this evaluation's first positive entry, or its first other one, if it has any."""
-    entries = (entry for prompt in conds for entry in prompt or () if (entry["uuid"] in options[_POSITIVE]) == positive)
-    return next((entry["model_conds"]["c_crossattn"].cond[:1] for entry in entries), None)
+    """The encoding of the first of those entries, if there is one."""
+    found = entries(conds, options, positive=positive)
+    return found[0]["model_conds"]["c_crossattn"].cond[:1] if found else None

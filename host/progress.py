@@ -24,6 +24,10 @@ class Progress:
         self._report(self.done, preview, preview, self.total)
         self.done += 1
 
+    def callback(self, _step: int, denoised: Tensor, _x: Tensor, _total: int) -> None:
+        """`step`, as the host's samplers call it."""
+        self.step(denoised)
+
     def expect(self, steps: int) -> None:
         """Correct the total to what is left, once work has been skipped or repeated."""
         self.total = self.done + steps

@@ -1,47 +1,92 @@
-"""The DDIM sampler that keeps the background, as a host SAMPLER."""
+"""Both methods' sampling loops as host SAMPLERs, and running them outside a graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any
 
+import comfy.conds
 import comfy.sample
 import comfy.samplers
 import torch
 from torch import Tensor
 
 from ..errors import InputError
-from ..methods import ddim
+from ..methods import ddim, ddpm
 from ..methods.cells import latent_region
+from . import passes
+from .canvas import Canvas
+from .guidance import Guide, Scene, steering
 from .inversion import start_latent
-from .model import Conditioning, Model
+from .model import Conditioning, Model, noise_levels, require_sd15
+from .passes import Options
 from .progress import Progress
 
+Callback = Callable[..., None] | None
 
-def background_sampler(background: ddim.Trajectory, mask: Tensor) -> comfy.samplers.KSAMPLER:
+
+def background_sampler(
+    background: ddim.Trajectory, mask: Tensor, guides: Sequence[Guide] = ()
+) -> comfy.samplers.KSAMPLER:
     target = latent_region(mask, background.latents.shape[2:]).cells
 
-    def run(
-        model: Any,
-        x: Tensor,
-        sigmas: Tensor,
-        extra_args: dict[str, Any],
-        callback: Callable[..., None] | None,
-        **_: Any,
-    ) -> Tensor:
+    def run(model: Any, x: Tensor, sigmas: Tensor, extra_args: Options, callback: Callback, **_: Any) -> Tensor:
         background.require(sigmas, x)
         if model.noise.any() and torch.allclose(model.latent_image, background.latents[:1].to(x), atol=1e-3):
             raise InputError("DDIM Invert's start latent is already noisy. Feed the sampler from DisableNoise.")
-        steps = count()
-
-        def denoise(x: Tensor, sigma: Tensor) -> Tensor:
-            denoised = model(x, sigma.repeat(len(x)), **extra_args)
-            if callback is not None:
-                callback({"i": next(steps), "x": x, "denoised": denoised, "sigma": sigma, "sigma_hat": sigma})
-            return denoised
-
-        return ddim.sample(denoise, x, sigmas, background, target)
+        guider = model.inner_model
+        steer = steering(guider, guides, Scene(guider.inner_model, target.to(x.device), None), x.shape)
+        return ddim.sample(_denoiser(model, extra_args, callback), x, sigmas, background, target, steer)
 
     return comfy.samplers.KSAMPLER(run)
+
+
+def guided_sampler(canvas: Canvas, guides: Sequence[Guide] = ()) -> comfy.samplers.KSAMPLER:
+    """It gives an inpainting model the mask and the blanked picture itself, whatever the prompts carry."""
+
+    def run(model: Any, x: Tensor, sigmas: Tensor, extra_args: Options, callback: Callback, **_: Any) -> Tensor:
+        guider = model.inner_model
+        require_sd15(guider.model_patcher)
+        _require_start(x, canvas)
+        unet, coarse = guider.inner_model, canvas.cells[0].to(x.device)
+        if (concat := canvas.concat(unet, x.device)) is not None:
+            for entry in (entry for prompt in guider.conds.values() for entry in prompt):
+                entry["model_conds"] = entry["model_conds"] | {"c_concat": comfy.conds.CONDNoiseShape(concat)}
+        options = extra_args["model_options"]["transformer_options"]
+        options.update(passes.back_end(options, x.device))
+        return ddpm.sample(
+            _denoiser(model, extra_args, callback),
+            x,
+            sigmas,
+            unet.process_latent_in(canvas.latents).to(x),
+            coarse,
+            steer=steering(guider, guides, Scene(unet, coarse, concat), x.shape),
+            generator=torch.Generator().manual_seed(~(extra_args["seed"] or 0) % 2**64),  # not the start noise's
+        )
+
+    return comfy.samplers.KSAMPLER(run)
+
+
+def _require_start(x: Tensor, canvas: Canvas) -> None:
+    if x.shape[1:] != canvas.latents.shape[1:]:
+        (height, width), (rows, columns) = x.shape[-2:], canvas.latents.shape[-2:]
+        raise InputError(
+            f"The latent being sampled is {width} x {height} cells, but Guided Sampler's image is {columns} x {rows}. "
+            "Start from Guided Sampler's start latent."
+        )
+    if not x.any():
+        raise InputError("Guided Sampler starts from noise. Feed SamplerCustomAdvanced from RandomNoise.")
+
+
+def _denoiser(model: Any, extra_args: Options, callback: Callback) -> ddim.Denoiser:
+    steps = count()
+
+    def denoise(x: Tensor, sigma: Tensor) -> Tensor:
+        denoised = model(x, sigma.repeat(len(x)), **extra_args)
+        if callback is not None:
+            callback({"i": next(steps), "x": x, "denoised": denoised, "sigma": sigma, "sigma_hat": sigma})
+        return denoised
+
+    return denoise
 
 
 def redraw(
@@ -55,16 +100,25 @@ def redraw(
     progress: Progress,
 ) -> Tensor:
     """Sample the masked cells from the top of the trajectory, as SamplerCustomAdvanced does in a graph."""
-    start = start_latent(model, background)
-    return comfy.sample.sample_custom(
-        model,
-        noise=torch.zeros_like(start),
-        cfg=guidance,
-        sampler=background_sampler(background, mask),
-        sigmas=background.sigmas,
-        positive=positive,
-        negative=negative,
-        latent_image=start,
-        callback=lambda _step, denoised, _x, _total: progress.step(denoised),
-        seed=0,
-    )
+    start, sampler = start_latent(model, background), background_sampler(background, mask)
+    arguments = guidance, sampler, background.sigmas, positive, negative, start
+    return comfy.sample.sample_custom(model, torch.zeros_like(start), *arguments, callback=progress.callback, seed=0)
+
+
+def fill(
+    model: Model,
+    canvas: Canvas,
+    guides: Sequence[Guide],
+    positive: Conditioning,
+    negative: Conditioning,
+    *,
+    steps: int,
+    guidance: float,
+    seed: int,
+    progress: Progress,
+) -> Tensor:
+    """Sample the coarse mask from noise, as SamplerCustomAdvanced does with RandomNoise."""
+    start, sigmas = torch.zeros_like(canvas.latents), ddpm.schedule(noise_levels(model), steps)
+    noise = torch.randn(start.shape, generator=torch.Generator().manual_seed(seed))
+    arguments = guidance, guided_sampler(canvas, guides), sigmas, positive, negative, start
+    return comfy.sample.sample_custom(model, noise, *arguments, callback=progress.callback, seed=seed)

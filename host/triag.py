@@ -1,7 +1,6 @@
 """Tri-branch attention as a model patch: two side passes lend their keys and values to the sampled latent."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,13 +8,12 @@ import torch
 from comfy.model_base import BaseModel
 from torch import Tensor
 
-from ..errors import InputError
-from ..methods.attention import Source, attend, graft
+from ..methods.attention import Source, graft
 from ..methods.cells import Region, latent_region
 from ..methods.ddim import Trajectory
 from ..methods.settings import Settings
 from . import dae, passes, patching, prompt
-from .model import Layer, Model, attention_layers, progress_at, require_text_to_image
+from .model import Layer, Model, attention_layers, layer_at, progress_at, require_text_to_image
 from .passes import Options
 
 Recording = dict[Layer, Source]
@@ -35,17 +33,11 @@ class Branch:
 def patch(model: Model, reference: Branch, normal: Branch, settings: Settings, memo: Memo | None = None) -> Model:
     """The normal branch's mask is the target mask. Whoever passes `memo` pays for the reference only once."""
     require_text_to_image(model)
-    layers = attention_layers(model)
-    if settings.first_layer >= len(layers):
-        raise InputError(f"The first layer is {settings.first_layer}, but this model's are 0 to {len(layers) - 1}.")
+    layer_at(model, settings.first_layer)
     reference.trajectory.require(normal.trajectory.sigmas, normal.trajectory.latents)
     defect, target = (latent_region(side.mask, side.trajectory.latents.shape[2:]) for side in (reference, normal))
-    wrapper = _Graft(layers, reference, normal, defect, target, settings, memo)
+    wrapper = _Graft(attention_layers(model), reference, normal, defect, target, settings, memo)
     return patching.wrapped(model, "flawsmith_triag", wrapper)
-
-
-class _RecordedError(Exception):
-    """Ends a side pass as soon as its last keys are known."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,20 +55,16 @@ class _SidePass:
         """Row 0 is the positive prompt's; row 1, if the sampler has one, is the negative prompt's."""
         recording: Recording = {}
 
-        def keep(layer: Layer, q: Tensor, k: Tensor, v: Tensor, options: Options) -> Tensor:
+        def keep(layer: Layer, q: Tensor, k: Tensor, v: Tensor, options: Options) -> None:
             split = region.split(patching.grid(options), q)
             recording[layer] = Source.gather(q, k, v, split.inside if inside else split.outside, lend_queries=self.warm)
-            if layer == self.layers[-1]:
-                raise _RecordedError
-            return attend(q, k, v, options["n_heads"])
 
         device = self.sigma.device
         contexts = [branch.context] if self.negative is None else [branch.context, self.negative]
         context = prompt.stack([context.to(device, torch.float32) for context in contexts])
         x = branch.trajectory.at(float(self.sigma[0])).to(device)
-        patches = {"patches_replace": {"attn1": {layer: partial(keep, layer) for layer in self.layers}}}
-        with suppress(_RecordedError):
-            passes.denoise(self.model, x, self.sigma, context, self.options | patches)
+        readers = {layer: partial(keep, layer) for layer in self.layers}
+        passes.read(self.model, x, self.sigma, context, self.options, kind="attn1", readers=readers)
         return recording
 
 

@@ -12,6 +12,9 @@ from ..errors import InputError
 Denoiser = Callable[[Tensor, Tensor], Tensor]
 """From x and its sigma to the predicted clean latent."""
 
+Steer = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""From x, its sigma and the next one to the x that the step starts from."""
+
 _SAME_SIGMA = 1e-4
 
 
@@ -65,10 +68,13 @@ def invert(denoise: Denoiser, latent: Tensor, sigmas: Tensor) -> Trajectory:
     return Trajectory(sigmas.cpu(), finite(torch.cat(path[::-1])).cpu())
 
 
-def sample(denoise: Denoiser, x: Tensor, sigmas: Tensor, background: Trajectory, target: Tensor) -> Tensor:
+def sample(
+    denoise: Denoiser, x: Tensor, sigmas: Tensor, background: Trajectory, target: Tensor, steer: Steer
+) -> Tensor:
     """DDIM, with the cells outside `target` put back on the background's path after each step."""
     target = target.to(x.device)
     for high, low in pairwise(sigmas):
+        x = steer(x, high, low)
         x = denoise(x, high).lerp(x, low / high)
         x = torch.where(target, x, background.at(float(low)).to(x))
     finished = torch.isclose(sigmas[-1].cpu(), background.sigmas[-1], rtol=_SAME_SIGMA)

@@ -1,14 +1,18 @@
-"""O2MAG's settings. The defaults are those behind the paper's figures."""
+"""Both methods' settings, with the defaults behind the papers' figures.
+
+Ranges are fractions of the noise schedule, from 0 at pure noise to 1 at the clean image.
+"""
 
 from dataclasses import dataclass
 
 MIN_STEPS, MAX_STEPS = 2, 500
 MAX_AGO_STEPS = 10_000
+MAX_TOKEN_STEPS = 100_000
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Ranges are fractions of the noise schedule, from 0 at pure noise to 1 at the clean image."""
+    """O2MAG's."""
 
     steps: int = 50
     guidance: float = 7.5
@@ -23,4 +27,38 @@ class Settings:
     boost_end: float = 0.8
 
 
+@dataclass(frozen=True)
+class TokenSettings:
+    """`rate` is for one picture, and is multiplied by `batch`."""
+
+    steps: int = 2000
+    rate: float = 1e-4
+    batch: int = 4
+    vectors: int = 1
+
+
+@dataclass(frozen=True)
+class Descent:
+    """When and how hard one of DriftRemover's energies moves the latent."""
+
+    start: float
+    end: float
+    repeats: int = 5
+    threshold: float = 0.01
+    strength: float = 1.0
+
+
+@dataclass(frozen=True)
+class DriftSettings:
+    """DriftRemover's. `level` is what an attention map must pass to count towards the refined mask."""
+
+    steps: int = 20
+    guidance: float = 3.5
+    tokens: TokenSettings = TokenSettings()
+    aar: Descent = Descent(0.0, 0.4)
+    apo: Descent = Descent(0.7, 1.0)
+    level: float = 180 / 255
+
+
 DEFAULT = Settings()
+DRIFT = DriftSettings()

@@ -10,9 +10,10 @@ from parity_weights import parameter
 from flawsmith.host.sandbox import SD15_TOPOLOGY
 
 
-def narrow_model(channels=32, salt=0, dtype=torch.float32, compute=None):
+def narrow_model(channels=32, salt=0, dtype=torch.float32, compute=None, inpainting=False):
     """SD 1.5's UNet and noise prediction, with fewer channels."""
-    config = comfy.supported_models.SD15(SD15_TOPOLOGY | {"model_channels": channels, "context_dim": 64})
+    shape = {"model_channels": channels, "context_dim": 64, "in_channels": 9 if inpainting else 4}
+    config = comfy.supported_models.SD15(SD15_TOPOLOGY | shape)
     config.set_inference_dtype(dtype, compute)
     model = config.get_model({})
     unet = model.diffusion_model

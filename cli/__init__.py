@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ..dataset.writer import MAX_SAMPLES
 from ..errors import InputError
-from ..methods.settings import DEFAULT, MAX_AGO_STEPS, MAX_STEPS, MIN_STEPS
-from ..synthesis.job import DEFAULT_OBJECT, MAX_SEED
+from ..methods.settings import DEFAULT, DRIFT, MAX_AGO_STEPS, MAX_STEPS, MAX_TOKEN_STEPS, MIN_STEPS
+from ..synthesis.job import DEFAULT_OBJECT, MAX_SEED, METHODS
 from .demo import demo
 from .generate import generate
 
@@ -41,20 +41,28 @@ def parser() -> argparse.ArgumentParser:
     add("--count", type=_within(1, MAX_SAMPLES), default=8, metavar="N", help="samples to make (%(default)s)")
     add("--seed", type=_within(0, MAX_SEED), default=0, metavar="S", help="the same seed repeats a job (%(default)s)")
     add("--object", dest="thing", default=DEFAULT_OBJECT, metavar="WORD", help="a word for the part (%(default)s)")
+    add("--method", choices=METHODS, default=METHODS[0], help="how defects are drawn and labelled (%(default)s)")
     add("--checkpoint", default="sd15", metavar="sd15|sandbox|FILE", help="the model (%(default)s)")
     add(
         "--steps",
         type=_within(MIN_STEPS, MAX_STEPS),
-        default=DEFAULT.steps,
+        default=0,
         metavar="N",
-        help="DDIM steps (%(default)s)",
+        help=f"sampling steps ({DEFAULT.steps} for o2mag, {DRIFT.steps} for driftremover)",
     )
     add(
         "--ago-steps",
         type=_within(0, MAX_AGO_STEPS),
         default=DEFAULT.ago_steps,
         metavar="N",
-        help="AGO steps (%(default)s)",
+        help="o2mag's AGO steps (%(default)s)",
+    )
+    add(
+        "--token-steps",
+        type=_within(0, MAX_TOKEN_STEPS),
+        default=DRIFT.tokens.steps,
+        metavar="N",
+        help="driftremover's steps for each token (%(default)s)",
     )
     add("--no-focus", dest="focus", action="store_false", help="show the model the whole frame, as the paper does")
     add("--cpu", action="store_true", help="do not use a GPU")

@@ -1,7 +1,7 @@
 """`flawsmith generate`."""
 
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -11,8 +11,8 @@ from ..dataset.photos import list_photos, read_photo
 from ..dataset.writer import CONTACT_SHEET, DatasetWriter
 from ..errors import InputError
 from ..host.start import start
-from ..methods.settings import DEFAULT, Settings
-from ..synthesis.job import Job
+from ..methods.settings import DEFAULT, DRIFT
+from ..synthesis.job import METHODS, Job, settings_for
 
 
 @torch.inference_mode()
@@ -27,8 +27,10 @@ def generate(
     count: int,
     seed: int,
     checkpoint: str,
-    steps: int = DEFAULT.steps,
+    method: str = METHODS[0],
+    steps: int = 0,
     ago_steps: int = DEFAULT.ago_steps,
+    token_steps: int = DRIFT.tokens.steps,
     focus: bool = True,
     cpu: bool = False,
 ) -> None:
@@ -36,25 +38,22 @@ def generate(
     writer = DatasetWriter(out)
     reference = read_photo(defect).pixels
     label = read_mask(mask, reference.shape[:2])
-    photos = _good_photos(good, [defect, mask])[:count]
-    for file in photos:
+    photos = _good_photos(good, [defect, mask])
+    for file in photos[:count]:
         read_photo(file)
-    job = Job(name, thing, seed, focus, Settings(steps=steps, ago_steps=ago_steps))
+    job = Job(name, thing, seed, focus, settings_for(method, steps, ago_steps, token_steps))
 
     start(cpu=cpu)
-    from ..host import checkpoints, progress
+    from ..host import checkpoints, model, progress
     from ..synthesis.synthesizer import Synthesizer
 
-    synthesizer = Synthesizer(checkpoints.load(checkpoint), reference, label, job, count)
-    settings = {
-        "method": "o2mag",
+    loaded = checkpoints.load(checkpoint, inpainting=method == "driftremover")
+    synthesizer = Synthesizer(loaded, reference, label, (read_photo(file).pixels for file in photos), job, count)
+    sources = {
         "checkpoint": Path(checkpoint).name,
+        "inpainting": model.is_inpainting(loaded.model),
         "reference": defect.name,
         "reference_mask": mask.name,
-        "object": job.object,
-        "prompt": job.prompt,
-        "focus": job.focus,
-        **asdict(job.settings),
     }
     writer.show(reference, label, "reference")
     with closing(writer), progress.terminal_bar():
@@ -65,7 +64,7 @@ def generate(
                 sample = synthesizer.sample(index, photo.pixels)
             except InputError as error:
                 raise InputError(f"{file.name}: {error} {writer.count} of {count} samples were written.") from error
-            record = {"good": file.name, "defect": job.defect, "seed": job.seed, **settings}
+            record = {"good": file.name, **sources, **job.record()}
             writer.add(index, replace(photo, pixels=sample.pixels), sample.label, record)
     print(f"Made {count} sample{'s' * (count > 1)}. Look at {out / CONTACT_SHEET}")
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -49,3 +50,10 @@ def bounds(mask: Tensor) -> tuple[int, int, int, int]:
     """Top, left, bottom and right of a mask that is not empty; the last two are exclusive."""
     rows, columns = (mask.any(dim=other).nonzero()[:, 0] for other in (1, 0))
     return int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1
+
+
+def bounding_box(mask: Tensor) -> Tensor:
+    top, left, bottom, right = bounds(mask)
+    box = torch.zeros_like(mask)
+    box[top:bottom, left:right] = True
+    return box

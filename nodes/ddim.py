@@ -1,14 +1,17 @@
 """DDIM Invert, and the sampler that walks back down its trajectory."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from comfy_api.latest import io
 from torch import Tensor
 
 from ..host import inversion, prompt, sampling
+from ..host.guidance import Guide
 from ..host.model import Clip, Model
 from ..host.progress import Progress
 from ..methods.ddim import Trajectory
+from ..methods.settings import DEFAULT, MAX_STEPS, MIN_STEPS
 from . import sockets
 
 
@@ -24,7 +27,13 @@ class DDIMInvert(io.ComfyNode):
                 sockets.model_input(),
                 sockets.clip_input(),
                 io.Latent.Input("latent", tooltip="One photo or window, from VAE Encode."),
-                sockets.steps_input(),
+                io.Int.Input(
+                    "steps",
+                    default=DEFAULT.steps,
+                    min=MIN_STEPS,
+                    max=MAX_STEPS,
+                    tooltip="DDIM steps, up and down alike.",
+                ),
             ],
             outputs=[
                 sockets.TrajectorySocket.Output(display_name="trajectory", tooltip="The latent at every noise level."),
@@ -54,10 +63,12 @@ class BackgroundSampler(io.ComfyNode):
             inputs=[
                 sockets.TrajectorySocket.Input("normal", tooltip="The good photo's trajectory."),
                 sockets.target_mask_input(),
+                sockets.guidance_input(),
             ],
             outputs=[io.Sampler.Output(tooltip="Use it with DisableNoise and DDIM Invert's sigmas and start latent.")],
         )
 
     @classmethod
-    def execute(cls, normal: Trajectory, target_mask: Tensor) -> io.NodeOutput:
-        return io.NodeOutput(sampling.background_sampler(normal, sockets.one_mask(target_mask, "target_mask")))
+    def execute(cls, normal: Trajectory, target_mask: Tensor, guidance: Sequence[Guide] = ()) -> io.NodeOutput:
+        mask = sockets.one_mask(target_mask, "target_mask")
+        return io.NodeOutput(sampling.background_sampler(normal, mask, guidance))

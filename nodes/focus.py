@@ -1,14 +1,33 @@
-"""Focus on Defect and Paste Back."""
+"""Mask to Box, Focus on Defect and Paste Back."""
 
+import torch
 from comfy_api.latest import io
 from torch import Tensor
 
+from ..dataset.masks import bounding_box
 from ..dataset.photos import rgb
 from ..errors import InputError
 from ..host.model import Model, Vae, cell_side, window_side
 from ..synthesis.focus import Window, resize, window_for, zoom_for
 from ..synthesis.paste import paste_back
 from . import sockets
+
+
+class MaskToBox(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="FlawsmithMaskToBox",
+            display_name="Mask to Box",
+            category="Flawsmith/Preparing",
+            description="The box round each mask: a scribble becomes a coarse mask for DriftRemover.",
+            inputs=[io.Mask.Input("mask", tooltip="Any shape.")],
+            outputs=[io.Mask.Output(display_name="box", tooltip="The smallest upright box that holds it.")],
+        )
+
+    @classmethod
+    def execute(cls, mask: Tensor) -> io.NodeOutput:
+        return io.NodeOutput(torch.stack([bounding_box(one) for one in sockets.masks_for(mask, "mask")]).float())
 
 
 class FocusOnDefect(io.ComfyNode):
@@ -83,6 +102,11 @@ class PasteBack(io.ComfyNode):
                 io.Vae.Input(
                     "vae", optional=True, tooltip="Connect it, so that the VAE's own error is not taken for a defect."
                 ),
+                io.Mask.Input(
+                    "label",
+                    optional=True,
+                    tooltip="A label in the window, as from Attention to Mask. Only it is pasted.",
+                ),
             ],
             outputs=[
                 io.Image.Output(display_name="image", tooltip="The photo with the defect."),
@@ -94,7 +118,13 @@ class PasteBack(io.ComfyNode):
 
     @classmethod
     def execute(
-        cls, photo: Tensor, mask: Tensor, window: Window, generated: Tensor, vae: Vae | None = None
+        cls,
+        photo: Tensor,
+        mask: Tensor,
+        window: Window,
+        generated: Tensor,
+        vae: Vae | None = None,
+        label: Tensor | None = None,
     ) -> io.NodeOutput:
         pixels, drawn = sockets.one_image(photo, "photo"), rgb(sockets.one_image(generated, "generated"))
         if pixels.shape[:2] != window.photo_size:
@@ -106,5 +136,7 @@ class PasteBack(io.ComfyNode):
         if vae is not None:
             untouched = vae.decode(vae.encode(untouched[None]))[0].float().cpu()
         mask = sockets.one_mask(mask, "mask", pixels)
+        if label is not None:
+            mask = mask & window.uncrop_mask(sockets.one_mask(label, "label", drawn, may_be_empty=True))
         sample = paste_back(pixels, mask, window, resize(drawn, window.zoom.size), untouched)
         return io.NodeOutput(sample.pixels[None], sample.label[None].float())

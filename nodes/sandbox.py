@@ -19,7 +19,7 @@ class SandboxLoader(io.ComfyNode):
             description="A small model that runs every node on a CPU. It says nothing about SD 1.5's image quality.",
             inputs=[
                 io.Boolean.Input(
-                    "inpainting", default=False, tooltip="Load the 9-channel inpainting form. O2MAG needs this off."
+                    "inpainting", default=False, tooltip="The 9-channel form: on for DriftRemover, off for O2MAG."
                 )
             ],
             outputs=[

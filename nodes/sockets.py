@@ -5,15 +5,16 @@ from torch import Tensor
 
 from ..dataset import masks
 from ..errors import InputError
-from ..methods.settings import DEFAULT, MAX_AGO_STEPS, MAX_STEPS, MIN_STEPS
+from ..methods.settings import DEFAULT, DRIFT, MAX_AGO_STEPS, MAX_TOKEN_STEPS
 from ..synthesis.job import MAX_SEED
 
+GuidanceSocket = io.Custom("FLAWSMITH_GUIDANCE")
 TrajectorySocket = io.Custom("FLAWSMITH_TRAJECTORY")
 WindowSocket = io.Custom("FLAWSMITH_WINDOW")
 
 
 def model_input() -> io.Input:
-    return io.Model.Input("model", tooltip="A text-to-image SD 1.5 model, or the sandbox model.")
+    return io.Model.Input("model", tooltip="An SD 1.5 model, or the sandbox model. O2MAG cannot use an inpainting one.")
 
 
 def clip_input() -> io.Input:
@@ -30,14 +31,19 @@ def target_mask_input() -> io.Input:
     )
 
 
-def steps_input() -> io.Input:
+def guidance_input() -> io.Input:
+    return GuidanceSocket.Input("guidance", optional=True, tooltip="From AAR or APO, or a chain of them.")
+
+
+def token_steps_input(name: str, *, least: int = 0, optional: bool = False) -> io.Input:
+    tooltip = "DriftRemover's optimiser steps for each token." + ("" if least else " 0 uses the words as they are.")
     return io.Int.Input(
-        "steps", default=DEFAULT.steps, min=MIN_STEPS, max=MAX_STEPS, tooltip="DDIM steps, up and down alike."
+        name, default=DRIFT.tokens.steps, min=least, max=MAX_TOKEN_STEPS, optional=optional, tooltip=tooltip
     )
 
 
 def ago_steps_input(name: str) -> io.Input:
-    tooltip = "Optimiser steps that fit the prompt to the defect photo. 0 leaves the prompt as it is."
+    tooltip = "O2MAG's optimiser steps, which fit the prompt to the defect photo. 0 leaves the prompt as it is."
     return io.Int.Input(name, default=DEFAULT.ago_steps, min=0, max=MAX_AGO_STEPS, tooltip=tooltip)
 
 
@@ -61,15 +67,21 @@ def one_image(images: Tensor, name: str) -> Tensor:
     return images[0].float().cpu()
 
 
-def one_mask(mask: Tensor, name: str, photo: Tensor | None = None) -> Tensor:
-    """A MASK as a boolean (H, W) tensor, the size of `photo` if one is given."""
-    batch = mask.reshape(-1, *mask.shape[-2:]).float().cpu()
-    if len(batch) != 1:
-        raise InputError(f"{name} takes one mask but got {len(batch)}. Connect a single mask.")
-    if not batch.any():
-        raise InputError(
-            f"{name} is empty. Paint a mask in the mask editor, or read a black-and-white file with "
-            "Load Image (as Mask) on its red channel: Load Image's own mask is only the file's transparency."
-        )
-    binary = masks.binarise(batch[0], name)
-    return binary if photo is None else masks.fit(binary, photo.shape[:2], name)
+def masks_for(mask: Tensor, name: str, photo: Tensor | None = None, *, may_be_empty: bool = False) -> list[Tensor]:
+    """A MASK as boolean (H, W) tensors, the size of `photo` if one is given."""
+    found = []
+    for levels in mask.reshape(-1, *mask.shape[-2:]).float().cpu():
+        if not (levels.any() or may_be_empty):
+            raise InputError(
+                f"{name} is empty. Paint a mask in the mask editor, or read a black-and-white file with "
+                "Load Image (as Mask) on its red channel: Load Image's own mask is only the file's transparency."
+            )
+        binary = masks.binarise(levels, name) if levels.any() else levels.bool()
+        found.append(binary if photo is None else masks.fit(binary, photo.shape[:2], name))
+    return found
+
+
+def one_mask(mask: Tensor, name: str, photo: Tensor | None = None, *, may_be_empty: bool = False) -> Tensor:
+    if (count := mask.shape[:-2].numel()) != 1:
+        raise InputError(f"{name} takes one mask but got {count}. Connect a single mask.")
+    return masks_for(mask, name, photo, may_be_empty=may_be_empty)[0]

@@ -1,4 +1,4 @@
-"""Synthesize Defects: the whole method in one node."""
+"""Synthesize Defects: a whole method in one node."""
 
 import torch
 from comfy_api.latest import io
@@ -6,8 +6,8 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..host.model import Checkpoint, Clip, Model, Vae
-from ..methods.settings import Settings
-from ..synthesis.job import DEFAULT_OBJECT, Job
+from ..methods.settings import DEFAULT, DRIFT, MAX_STEPS
+from ..synthesis.job import DEFAULT_OBJECT, METHODS, Job, settings_for
 from ..synthesis.synthesizer import Synthesizer
 from . import sockets
 
@@ -21,13 +21,13 @@ class SynthesizeDefects(io.ComfyNode):
             node_id="FlawsmithSynthesizeDefects",
             display_name="Synthesize Defects",
             category="Flawsmith",
-            description="Draws one real defect onto photos of good parts with O2MAG, and labels every changed pixel.",
+            description="Draws one real defect onto photos of good parts, and labels every changed pixel.",
             inputs=[
                 sockets.model_input(),
                 sockets.clip_input(),
                 sockets.vae_input(),
                 io.Image.Input("defect_photo", tooltip="One photo of a real defect."),
-                io.Mask.Input("defect_mask", tooltip="The defect on that photo."),
+                io.Mask.Input("defect_mask", tooltip="The defect on that photo. For driftremover a box will do."),
                 io.Image.Input(
                     "good_photos", tooltip="Good parts, taken at the defect photo's scale. They are used in turn."
                 ),
@@ -35,9 +35,23 @@ class SynthesizeDefects(io.ComfyNode):
                 io.String.Input("object", default=DEFAULT_OBJECT, tooltip="A word or two for the part."),
                 io.Int.Input("count", default=4, min=1, max=4096, tooltip="How many samples to make."),
                 sockets.seed_input("The same inputs and seed give the same samples."),
-                sockets.steps_input(),
+                io.Int.Input(
+                    "steps",
+                    default=0,
+                    min=0,
+                    max=MAX_STEPS,
+                    tooltip=f"Sampling steps. 0 means {DEFAULT.steps} for o2mag and {DRIFT.steps} for driftremover.",
+                ),
                 sockets.ago_steps_input("ago_steps"),
                 sockets.focus_input(),
+                io.Combo.Input(
+                    "method",
+                    options=list(METHODS),
+                    default=METHODS[0],
+                    optional=True,
+                    tooltip="o2mag redraws the defect's own shape. driftremover lets the model choose one in a box.",
+                ),
+                sockets.token_steps_input("token_steps", optional=True),
             ],
             outputs=[
                 io.Image.Output(display_name="images", tooltip="Full-size photos, each with a new defect."),
@@ -62,6 +76,8 @@ class SynthesizeDefects(io.ComfyNode):
         steps: int,
         ago_steps: int,
         focus: bool,
+        method: str = METHODS[0],
+        token_steps: int = DRIFT.tokens.steps,
     ) -> io.NodeOutput:
         height, width, channels = good_photos.shape[1:]
         if count * height * width > MAX_BATCH_PIXELS:
@@ -71,8 +87,9 @@ class SynthesizeDefects(io.ComfyNode):
             )
         reference = sockets.one_image(defect_photo, "defect_photo")
         mask = sockets.one_mask(defect_mask, "defect_mask", reference)
-        job = Job(defect, object, seed, focus, Settings(steps=steps, ago_steps=ago_steps))
-        synthesizer = Synthesizer(Checkpoint(model, clip, vae), reference, mask, job, count)
+        job = Job(defect, object, seed, focus, settings_for(method, steps, ago_steps, token_steps))
+        good = (photo.float().cpu() for photo in good_photos)
+        synthesizer = Synthesizer(Checkpoint(model, clip, vae), reference, mask, good, job, count)
         images, labels = torch.empty(count, height, width, channels), torch.empty(count, height, width)
         for index in range(count):
             images[index], labels[index] = synthesizer.sample(

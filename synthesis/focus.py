@@ -1,6 +1,7 @@
 """The window round a defect in which the model works."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -60,17 +61,30 @@ class Window:
         box[in_box] = mask[in_photo]
         return touched(box, self.zoom.size)
 
+    def uncrop_mask(self, label: Tensor) -> Tensor:
+        """A mask in the window, on the whole photo. The cut is below a half, so that a thin line survives."""
+        in_photo, in_box = self.overlap()
+        mask = torch.zeros(self.photo_size, dtype=torch.bool)
+        mask[in_photo] = resize(label[..., None].float(), (self.height, self.width))[in_box][..., 0] > 0.4
+        return mask
+
 
 def resize(pixels: Tensor, size: tuple[int, int]) -> Tensor:
     return F.interpolate(pixels.permute(2, 0, 1)[None], size, mode="bicubic", antialias=True)[0].permute(1, 2, 0)
+
+
+def frame_zoom(size: Sequence[int], side: int, cell: int) -> Zoom:
+    """The whole frame, scaled to the area of a `side`-pixel window."""
+    height, width = size
+    scale = side / math.sqrt(height * width) / cell
+    return Zoom((cell * max(8, round(height * scale)), cell * max(8, round(width * scale))), None)
 
 
 def zoom_for(mask: Tensor, side: int, cell: int, *, focus: bool = True, factor: float = 0) -> Zoom:
     """The zoom for a reference mask, on a model with `side`-pixel windows. A `factor` above 0 sets it by hand."""
     height, width = mask.shape
     if not focus:
-        scale = side / math.sqrt(height * width) / cell
-        return Zoom((cell * max(8, round(height * scale)), cell * max(8, round(width * scale))), None)
+        return frame_zoom(mask.shape, side, cell)
     if factor:
         return Zoom((side, side), round(side / factor))
     top, left, bottom, right = bounds(mask)

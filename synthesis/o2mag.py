@@ -9,7 +9,10 @@ from ..host import ago, dae, inversion, prompt, sampling, triag
 from ..host.model import Checkpoint, Conditioning, require_text_to_image
 from ..host.progress import Progress
 from ..methods.ddim import Trajectory
+from ..methods.settings import Settings
 from .job import Job
+from .paste import Drawing
+from .reference import Reference
 
 _KEPT_WINDOWS = 16
 
@@ -17,20 +20,25 @@ _KEPT_WINDOWS = 16
 class O2mag:
     """Draws the defect of one reference window into others. The long work waits for the first `draw`."""
 
-    def __init__(self, checkpoint: Checkpoint, pixels: Tensor, mask: Tensor, job: Job, progress: Progress) -> None:
+    boxed = False
+
+    def __init__(
+        self, checkpoint: Checkpoint, reference: Reference, job: Job, settings: Settings, progress: Progress
+    ) -> None:
         self.model, self.clip, self.vae = checkpoint
         require_text_to_image(self.model)
-        self._pixels, self._mask, self._job, self._progress = pixels, mask, job, progress
+        self._reference, self._seed, self._settings, self._progress = reference, job.seed, settings, progress
+        self.preparing_steps, self.drawing_steps = settings.ago_steps + settings.steps, 2 * settings.steps
         self._positions = prompt.word_positions(self.clip, job.prompt, job.defect)
         self._empty, self._negative, self._plain, self._object = (
-            prompt.encode(self.clip, text) for text in ("", job.settings.negative, job.prompt, job.reference_prompt)
+            prompt.encode(self.clip, text) for text in ("", settings.negative, job.prompt, job.reference_prompt)
         )
         self._memo: triag.Memo = {}
         self._inverted: dict[bytes, Trajectory] = {}
 
-    def draw(self, pixels: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """The window with a defect in `mask`, and the window after the VAE alone."""
-        settings = self._job.settings
+    def draw(self, pixels: Tensor, mask: Tensor, _seed: int) -> Drawing:
+        """The window with a defect in `mask`. Nothing in it is random."""
+        settings = self._settings
         positive, reference = self._prepared
         latent = self.vae.encode(pixels[None])
         normal = triag.Branch(self._trajectory(latent), prompt.context_of(self._plain), mask)
@@ -46,21 +54,21 @@ class O2mag:
             progress=self._progress,
         )
         generated, untouched = self.vae.decode(torch.cat([drawn, latent.to(drawn)])).float().cpu()
-        return generated, untouched
+        return Drawing(generated, untouched)
 
     @cached_property
     def _prepared(self) -> tuple[Conditioning, triag.Branch]:
-        job, latent = self._job, self.vae.encode(self._pixels[None])
+        latent = self.vae.encode(self._reference.pixels[None])
         positive = ago.optimise_prompt(
             self.model,
             latent,
             self._plain,
             self._negative,
-            settings=job.settings,
-            seed=job.seed,
+            settings=self._settings,
+            seed=self._seed,
             progress=self._progress,
         )
-        return positive, triag.Branch(self._trajectory(latent), prompt.context_of(self._object), self._mask)
+        return positive, triag.Branch(self._trajectory(latent), prompt.context_of(self._object), self._reference.mask)
 
     def _trajectory(self, latent: Tensor) -> Trajectory:
         """Windows snap to a grid, so the same one comes up again."""
@@ -69,6 +77,6 @@ class O2mag:
             if len(self._inverted) == _KEPT_WINDOWS:
                 del self._inverted[next(iter(self._inverted))]
             self._inverted[key] = inversion.invert(
-                self.model, latent, self._empty, self._job.settings.steps, self._progress
+                self.model, latent, self._empty, self._settings.steps, self._progress
             )
         return self._inverted[key]

@@ -14,6 +14,14 @@ _OPAQUE = 0.3  # a change this strong hides the surface's own fine texture
 _MAX_FADE = 6.0
 
 
+class Drawing(NamedTuple):
+    """A generated window, the same window after the VAE alone, and the method's own label if it makes one."""
+
+    generated: Tensor
+    untouched: Tensor
+    label: Tensor | None = None
+
+
 class Sample(NamedTuple):
     """A photo that differs from its original only inside `label`."""
 
@@ -27,6 +35,8 @@ def paste_back(photo: Tensor, mask: Tensor, window: Window, generated: Tensor, u
     `untouched` is the window after the VAE alone. Adding the difference from it cancels the VAE's own error and keeps
     detail finer than the window can show.
     """
+    if not mask.any():
+        return Sample(photo.clone(), mask)
     in_photo, in_box = window.overlap()
 
     def full_size(pixels: Tensor) -> Tensor:
@@ -41,7 +51,7 @@ def paste_back(photo: Tensor, mask: Tensor, window: Window, generated: Tensor, u
         change = change.mean(2, keepdim=True)
     change = (original + change).clamp(0, 1) - original
 
-    changed = _changed(change, mask[in_photo])
+    changed = visibly_changed(change, mask[in_photo])
     pixels, label = photo.clone(), torch.zeros_like(mask)
     label[in_photo] = changed
     pixels[in_photo][..., :3] += (_fade(changed)[..., None] * change)[..., : photo.shape[2]]
@@ -55,7 +65,7 @@ def _drift(difference: Tensor, mask: Tensor) -> Tensor:
     return ring.median(0).values if len(ring) else torch.zeros(3)
 
 
-def _changed(change: Tensor, mask: Tensor) -> Tensor:
+def visibly_changed(change: Tensor, mask: Tensor) -> Tensor:
     """The part of the mask that visibly changed. Smoothing first leaves no specks or pinholes."""
     inside = mask.float().numpy()
     strength = ndimage.gaussian_filter(change.abs().amax(2).numpy() * inside, 1.5)

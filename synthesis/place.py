@@ -1,4 +1,4 @@
-"""Target masks: the reference's shape, turned, scaled and moved onto the part."""
+"""Target masks: the reference's shape, turned, scaled and moved onto the part, or the box round that."""
 
 import math
 from collections.abc import Sequence
@@ -16,17 +16,26 @@ from ..methods.cells import touched
 from .focus import MAX_GROWTH
 from .part import Map
 
+MAX_TURN = 20
+"""Degrees by which DriftRemover's real defects are turned while a token is learned."""
+
 _TRIES = 12  # for each region; later ones shrink the shape, down to `_SMALLEST`
 _SMALLEST = 0.5
 
 
-def place(reference: Tensor, regions: Sequence[Map], size: Sequence[int], rng: Generator) -> Tensor:
-    """A mask of `size` that lies wholly in the first of `regions` with room for it."""
+def place(
+    reference: Tensor, regions: Sequence[Map], size: Sequence[int], rng: Generator, *, boxed: bool = False
+) -> Tensor:
+    """A mask of `size` that lies wholly in the first of `regions` with room for it.
+
+    A box is drawn round a shape that is nearly square to the photo, so it is as full as those that the token knows.
+    """
     top, left, bottom, right = bounds(reference)
     for region in regions:
         for shrink in np.linspace(1.5, _SMALLEST, _TRIES).clip(max=1):
             scale = shrink * MAX_GROWTH ** rng.uniform(-1, 1)
-            shape = _transformed(reference[top:bottom, left:right], rng.uniform(0, 360), scale)
+            degrees = 90 * rng.integers(2) + rng.uniform(-MAX_TURN, MAX_TURN) if boxed else rng.uniform(0, 360)
+            shape = _transformed(reference[top:bottom, left:right], float(degrees), scale) | boxed
             if (corner := _corner(shape, region, size, rng)) is not None:
                 mask = torch.zeros(size[0], size[1], dtype=torch.bool)
                 mask[corner[0] : corner[0] + shape.shape[0], corner[1] : corner[1] + shape.shape[1]] = shape

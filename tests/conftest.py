@@ -25,6 +25,26 @@ def sandbox():
 
 
 @pytest.fixture(scope="session")
+def inpainting():
+    from flawsmith.host import sandbox
+
+    with torch.inference_mode():
+        return sandbox.load(inpainting=True)
+
+
+@pytest.fixture
+def embeddings(tmp_path, monkeypatch, sandbox, inpainting):
+    """An empty embeddings folder, for the host and for the text encoders that are already loaded."""
+    import folder_paths
+
+    folders = [str(tmp_path / "embeddings")]
+    monkeypatch.setitem(folder_paths.folder_names_and_paths, "embeddings", (folders, {".safetensors"}))
+    for checkpoint in (sandbox, inpainting):
+        monkeypatch.setattr(checkpoint.clip.tokenizer.clip_l, "embedding_directory", folders)
+    return tmp_path / "embeddings"
+
+
+@pytest.fixture(scope="session")
 def narrow():
     from models import narrow_model
 

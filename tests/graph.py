@@ -1,13 +1,24 @@
-"""A small O2MAG case on random latents, wired from the nodes as a user would wire it."""
+"""Small O2MAG and DriftRemover cases, wired from the nodes as a user would wire them."""
 
 from functools import cached_property
 
 import torch
-from comfy_extras.nodes_custom_sampler import CFGGuider, DisableNoise, SamplerCustomAdvanced
+from comfy_extras.nodes_custom_sampler import CFGGuider, DisableNoise, RandomNoise, SamplerCustomAdvanced
 from models import conditioning, random
+from shapes import box, speckle
 
 from flawsmith.host import prompt
-from flawsmith.nodes import BackgroundSampler, DDIMInvert, DualAttentionEnhancement, TriBranchAttention
+from flawsmith.host.model import noise_levels
+from flawsmith.methods import ddpm
+from flawsmith.nodes import (
+    AttentionRefinement,
+    BackgroundSampler,
+    DDIMInvert,
+    DualAttentionEnhancement,
+    GuidedSampler,
+    PatternOptimization,
+    TriBranchAttention,
+)
 
 SCALE = 0.18215
 PROMPT = "a photo of a nut with a broken_large"
@@ -59,7 +70,12 @@ class Case:
         inputs = {"clip": self.clip, "target_mask": self.pixels(self.target_mask), "prompt": PROMPT}
         return execute(DualAttentionEnhancement, model=model, **inputs | {"defect": "broken_large"} | changes)[0]
 
-    def sample(self, model, *, cfg=7.5, sampler=None, sigmas=None, noise=None, start=None, guider=None, **prompts):
+    def sample(self, model, **options):
+        return self.sample_latent(model, **options)["samples"] * SCALE
+
+    def sample_latent(
+        self, model, *, cfg=7.5, sampler=None, sigmas=None, noise=None, start=None, guider=None, **prompts
+    ):
         trajectory, latent, levels = self.normal
         prompts = {"positive": conditioning(self.positive), "negative": conditioning(self.negative)} | prompts
         output = SamplerCustomAdvanced.execute(
@@ -69,7 +85,35 @@ class Case:
             sigmas=levels if sigmas is None else sigmas,
             latent_image=start or latent,
         )
-        return output.args[0]["samples"] * SCALE
+        return output.args[0]
+
+
+class Fill:
+    """A box on a 64 x 48 picture, which the sandbox VAE makes a 16 x 12 latent."""
+
+    def __init__(self, model, clip, vae):
+        self.model, self.clip, self.vae = model, clip, vae
+        self.image, self.mask = speckle((48, 64))[None], box((48, 64), 12, 20, 24, 28)[None].float()
+        self.real = {"samples": vae.encode(speckle((48, 64), 1, level=0.2)[None])}
+
+    def aar(self, **changes):
+        return execute(AttentionRefinement, **{"clip": self.clip, "defect": "hole", "good": "metal"} | changes)[0]
+
+    def apo(self, **changes):
+        return execute(PatternOptimization, **{"real": self.real, "real_masks": self.mask} | changes)[0]
+
+    def sample(self, guidance=(), *, model=None, seed=0, steps=5, positive=None, noise=None, start=None):
+        sampler, empty = execute(
+            GuidedSampler, vae=self.vae, image=self.image, coarse_mask=self.mask, guidance=guidance
+        )
+        prompts = positive or prompt.encode(self.clip, "hole"), prompt.encode(self.clip, "")
+        return SamplerCustomAdvanced.execute(
+            noise=noise or RandomNoise.execute(seed).args[0],
+            guider=CFGGuider.execute(model or self.model, *prompts, 3.5).args[0],
+            sampler=sampler,
+            sigmas=ddpm.schedule(noise_levels(self.model), steps),
+            latent_image=start or empty,
+        ).args[0]
 
 
 def execute(node, **inputs):

@@ -29,8 +29,8 @@ def test_its_shape_and_size(sandbox):
 
 
 def test_the_graft_carries_a_defects_colour_and_the_control_does_not(sandbox):
-    job = Job("rust", "washer", settings=Settings(ago_steps=0))
-    scores = measure(sandbox, samples.DEFECT, samples.MASK, samples.GOOD, job, count=2)
+    job = Job("rust", "washer")
+    scores = measure(sandbox, samples.DEFECT, samples.MASK, samples.GOOD, job, 2, Settings(ago_steps=0))
     assert scores["transfer"] >= 0.6
     assert scores["control"] < 0.1
 

@@ -55,7 +55,7 @@ def test_a_sample_depends_only_on_the_inputs_the_seed_and_its_index(sandbox, inp
 
     def alone(seed):
         job = Job("rust", "washer", seed, settings=Settings(**QUICK))
-        synthesizer = Synthesizer(sandbox, inputs["defect_photo"][0], inputs["defect_mask"][0] > 0, job, 1)
+        synthesizer = Synthesizer(sandbox, inputs["defect_photo"][0], inputs["defect_mask"][0] > 0, [], job, 1)
         return synthesizer.sample(1, inputs["good_photos"][1])
 
     torch.manual_seed(99)

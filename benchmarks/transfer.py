@@ -10,14 +10,13 @@ from torch import Tensor
 from ..dataset.masks import read_mask
 from ..dataset.photos import list_photos, read_photo, rgb
 from ..host import inversion, prompt, sampling
-from ..host.model import Checkpoint, cell_side, window_side
+from ..host.model import Checkpoint
 from ..host.progress import Progress
-from ..synthesis.focus import window_for, zoom_for
+from ..methods.settings import Settings
 from ..synthesis.job import Job
 from ..synthesis.o2mag import O2mag
-from ..synthesis.part import PartFinder
 from ..synthesis.paste import paste_back
-from ..synthesis.place import place
+from ..synthesis.reference import Reference
 
 
 def transfer(made: Tensor, good: Tensor, defect: Tensor) -> float:
@@ -27,24 +26,23 @@ def transfer(made: Tensor, good: Tensor, defect: Tensor) -> float:
 
 
 @torch.inference_mode()
-def measure(checkpoint: Checkpoint, defect: Path, mask: Path, good: Path, job: Job, count: int) -> dict[str, float]:
+def measure(
+    checkpoint: Checkpoint, defect: Path, mask: Path, good: Path, job: Job, count: int, settings: Settings
+) -> dict[str, float]:
     """Over whole target masks, with no sample rejected. The control is the mean size of a shift either way."""
     reference = rgb(read_photo(defect).pixels)
     label = read_mask(mask, reference.shape[:2])
     model, _, vae = checkpoint
-    zoom = zoom_for(label, window_side(model, vae), cell_side(vae))
-    window = window_for(label, zoom)
-    method = O2mag(checkpoint, window.crop(reference), window.crop_mask(label), job, Progress(model, 1))
-    finder, photos = PartFinder(reference, label), list_photos(good)
+    real = Reference(model, vae, reference, label, focus=True)
+    method, photos = O2mag(checkpoint, real, job, settings, Progress(model, 1)), list_photos(good)
     grafted: list[float] = []
     plain: list[float] = []
     for index in range(count):
         photo = rgb(read_photo(photos[index % len(photos)]).pixels)
-        target = place(label, finder.regions(photo), photo.shape[:2], np.random.default_rng([index, job.seed]))
-        window = window_for(target, zoom)
+        target, window = real.target(photo, np.random.default_rng([index, job.seed]), boxed=False)
         pixels, cells = window.crop(photo), window.crop_mask(target)
-        generated, untouched = method.draw(pixels, cells)
-        for scores, drawn in ((grafted, generated), (plain, _control(checkpoint, pixels, cells, job))):
+        generated, untouched, _ = method.draw(pixels, cells, job.seed)
+        for scores, drawn in ((grafted, generated), (plain, _control(checkpoint, pixels, cells, job, settings))):
             made = paste_back(photo, target, window, drawn, untouched).pixels
             scores.append(transfer(made[target], photo[target], reference[label]))
     results = {
@@ -56,10 +54,10 @@ def measure(checkpoint: Checkpoint, defect: Path, mask: Path, good: Path, job: J
     return {name: round(value, 3) for name, value in results.items()}
 
 
-def _control(checkpoint: Checkpoint, pixels: Tensor, mask: Tensor, job: Job) -> Tensor:
+def _control(checkpoint: Checkpoint, pixels: Tensor, mask: Tensor, job: Job, settings: Settings) -> Tensor:
     """The same start, guidance and sampler with no graft, AGO or DAE, and a prompt that names no defect."""
     model, clip, vae = checkpoint
-    settings, progress = job.settings, Progress(model, 1)
+    progress = Progress(model, 1)
     empty, positive, negative = (prompt.encode(clip, text) for text in ("", job.reference_prompt, settings.negative))
     normal = inversion.invert(model, vae.encode(pixels[None]), empty, settings.steps, progress)
     latent = sampling.redraw(model, normal, mask, positive, negative, guidance=settings.guidance, progress=progress)

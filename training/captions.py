@@ -6,10 +6,14 @@ from functools import cache
 import torch
 from torch import Tensor, nn
 
-from ..host import prompt, sandbox
+from ..host import prompt, sandbox, tokens
 from .examples import VOCABULARY, Caption
+from .looks import FEATURES
 
 _TABLE = "text_model.embeddings.token_embedding.weight"
+_RESIDUAL_STREAM = ("embeddings.", "out_proj.", "fc2.")
+_SCALE = 0.04  # exported embeddings are about as small as CLIP's, so that one learning rate suits tokens for both
+_TOKEN_NOISE = 0.7  # a learned token wanders in directions that the loss ignores
 
 
 class CaptionEncoder(nn.Module):
@@ -21,17 +25,24 @@ class CaptionEncoder(nn.Module):
         self.transformer = self.clip.cond_stage_model.clip_l.transformer.cpu().requires_grad_()
         self.transformer.get_input_embeddings().requires_grad_(False).weight.zero_()
         self.transformer.text_projection.requires_grad_(False)
-        for layer in self.transformer.text_model.encoder.layers:
-            for norm in (layer.layer_norm1, layer.layer_norm2):  # the host adds to their input in place
-                norm.register_forward_pre_hook(lambda _, inputs: inputs[0].clone())
+        tokens.guard_residuals(self.transformer)
+        for module in self.transformer.modules():
+            if isinstance(module, nn.LayerNorm):
+                module.eps /= _SCALE**2
         self.known = sorted({token for chunk in self.clip.tokenize(VOCABULARY)["l"] for token, _ in chunk})
         self.words = nn.Embedding(1 + len(self.known), sandbox.TEXT_WIDTH, padding_idx=0)
+        self.looks = nn.Linear(FEATURES, sandbox.TEXT_WIDTH, bias=False)
         self._read = cache(self._tokenize)
 
     def forward(self, captions: Sequence[Caption]) -> tuple[Tensor, Tensor]:
         """Contexts (B, 77, width), and flags (B, 2, 77) on each caption's object and defect tokens."""
         rows, flags = (torch.stack(column) for column in zip(*map(self._read, captions), strict=True))
         embeds = self.words(rows.to(self.words.weight.device))
+        looks = torch.tensor([caption.look or (0.0,) * FEATURES for caption in captions])
+        named = torch.stack([flag[int(bool(caption.defect))] for flag, caption in zip(flags, captions, strict=True)])
+        noise = torch.randn(embeds.shape) * torch.rand(len(captions), 1, 1) * _TOKEN_NOISE
+        offsets = self.looks(looks.to(embeds))[:, None] + noise.to(embeds)
+        embeds = embeds + offsets * (named * looks.any(1, keepdim=True))[..., None].to(embeds)
         context = self.transformer(None, embeds=embeds, num_tokens=[1] * len(captions))[0]
         return context, flags.to(context.device)
 
@@ -39,7 +50,8 @@ class CaptionEncoder(nn.Module):
         weights = self.transformer.state_dict()
         weights[_TABLE] = torch.zeros_like(weights[_TABLE])
         weights[_TABLE][self.known] = self.words.weight.detach()[1:]
-        return weights
+        shrunk = [name for name in weights if any(part in name for part in _RESIDUAL_STREAM)]
+        return weights | {name: _SCALE * weights[name] for name in shrunk}
 
     def _tokenize(self, caption: Caption) -> tuple[Tensor, Tensor]:
         tokens = [token for token, _ in self.clip.tokenize(caption.text)["l"][0]]

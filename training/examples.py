@@ -1,6 +1,6 @@
 """Training pairs: a reference and a target that share a product and a defect type, each with a caption."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -18,14 +18,18 @@ _INTACT = "no crack, no scratch, smooth surface"
 _DEFECT_WORDS = [word for _, _, words in KINDS.values() for word in words]
 VOCABULARY = " ".join([f"a photo of a with a {_INTACT}", *MATERIALS, *_DEFECT_WORDS])
 
-Task = Literal["plain", "graft", "boost", "inpaint"]
+Task = Literal["plain", "graft", "boost", "inpaint", "blend"]
+"""The last two fill a coarse mask: with the inpainting input, and with no word of where it is."""
 
 
 @dataclass(frozen=True)
 class Caption:
+    """`look` is added to the embedding of the defect's word or, with no such word, the object's."""
+
     text: str
     object: str = ""
     defect: str = ""
+    look: tuple[float, ...] | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,28 @@ class Example:
     part: Tensor
 
 
+def draw_example(
+    rng: Generator,
+    side: int,
+    surface: Surface,
+    defect: Defect | None,
+    *,
+    task: Task,
+    captions: list[Caption],
+    grey: bool,
+) -> Example:
+    """One picture of the surface, with the defect if there is one, under one of the captions."""
+
+    def pixels(image: Array) -> Tensor:
+        tensor = torch.from_numpy(image).float().clamp(0, 1).permute(2, 0, 1) * 2 - 1
+        return tensor.mean(0).expand(3, -1, -1) if grey else tensor
+
+    clean, part = surface.draw(rng, side)
+    image, label = defect.draw(rng, clean) if defect else (clean, np.zeros((side, side), bool))
+    caption = captions[rng.integers(len(captions))]
+    return Example(task, caption, pixels(image), pixels(clean), torch.from_numpy(label), torch.from_numpy(part))
+
+
 def pair(rng: Generator, side: int, *, misname: bool = False) -> tuple[Example, Example]:
     """Two examples. If the second one's task is "graft", it is to read the first one's defect.
 
@@ -49,25 +75,18 @@ def pair(rng: Generator, side: int, *, misname: bool = False) -> tuple[Example, 
     surface = Surface.random(rng)
     defect = Defect.random(rng, surface.base, side)
     grey = rng.random() < 0.25
-    thing = _unknown(rng) if rng.random() < 0.4 else surface.name
-    flaw = _unknown(rng) if rng.random() < 0.2 else str(rng.choice(KINDS[defect.kind][2]))
+    thing = unknown_word(rng) if rng.random() < 0.4 else surface.name
+    flaw = unknown_word(rng) if rng.random() < 0.2 else str(rng.choice(KINDS[defect.kind][2]))
     named = _naming(thing, flaw)
     silent = [Caption(""), Caption(f"a photo of a {thing}", thing), Caption(_INTACT), Caption(f"no {flaw}, {_INTACT}")]
 
-    def pixels(image: Array) -> Tensor:
-        tensor = torch.from_numpy(image).float().clamp(0, 1).permute(2, 0, 1) * 2 - 1
-        return tensor.mean(0).expand(3, -1, -1) if grey else tensor
-
     def example(task: Task, captions: list[Caption], *, flawed: bool = True) -> Example:
-        clean, part = surface.draw(rng, side)
-        image, label = defect.draw(rng, clean) if flawed else (clean, np.zeros((side, side), bool))
-        caption = captions[rng.integers(len(captions))]
-        return Example(task, caption, pixels(image), pixels(clean), torch.from_numpy(label), torch.from_numpy(part))
+        return draw_example(rng, side, surface, defect if flawed else None, task=task, captions=captions, grey=grey)
 
     # Side branches and negative rows see a defect under captions that name none, so training shows that too.
     roll = rng.random()
     if roll < 0.72:
-        word = str(rng.choice(_DEFECT_WORDS + [_unknown(rng)] * 8)) if misname else flaw
+        word = str(rng.choice(_DEFECT_WORDS + [unknown_word(rng)] * 8)) if misname else flaw
         return example("plain", silent + [named] * 2), example("graft", silent[2:] + [_naming(thing, word)] * 2)
     if roll < 0.8:
         return example("plain", [*silent, named], flawed=False), example("boost", [named])
@@ -102,5 +121,5 @@ def _naming(thing: str, flaw: str) -> Caption:
     return Caption(f"a photo of a {thing} with a {flaw}", thing, flaw)
 
 
-def _unknown(rng: Generator) -> str:
+def unknown_word(rng: Generator) -> str:
     return " ".join([UNKNOWN] * int(rng.integers(1, 4)))

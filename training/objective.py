@@ -11,15 +11,17 @@ from torch import Tensor
 
 from ..host import model as host_model
 from ..host import patching
-from ..host.sandbox_vae import Autoencoder
-from ..methods.attention import Source, attend, graft, split_heads
+from ..host.sandbox_vae import CELL, Autoencoder
+from ..methods.attention import Source, attend, graft
 from ..methods.cells import Region, touched
+from ..methods.maps import probabilities
 from ..methods.settings import DEFAULT
 from .captions import CaptionEncoder
+from .coarse import coarse_mask, overshoot
 from .examples import Example
 
 _DEFECT_WEIGHT = 5.0
-_WORD_WEIGHT = 0.05
+_WORD_WEIGHT = 0.4
 _GUIDED_WEIGHT = 0.3  # much more, and the model learns to ignore its prompt
 
 
@@ -32,7 +34,7 @@ class _Attention:
     temperature: float
     bias: Tensor  # (B, 77), added to the logits of cells in the defect
     flags: Tensor
-    places: Tensor  # (B, 2, H, W): where the object's and the defect's words should attend
+    places: Tensor  # (B, 2, H, W): how much of each cell the object and the defect cover
     word_losses: list[Tensor] = field(default_factory=list)
 
     def self_attention(self, layer: int, q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
@@ -55,14 +57,13 @@ class _Attention:
 
     def cross_attention(self, q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
         heads, grid = options["n_heads"], patching.grid(options)
-        places = F.adaptive_max_pool2d(self.places, grid).flatten(2)
+        places = F.adaptive_avg_pool2d(self.places, (grid[0], grid[1])).flatten(2)
         if self.places.shape[-1] // grid[-1] in (2, 4):
-            logits = split_heads(q, heads) @ split_heads(k, heads).mT * options["dim_head"] ** -0.5
-            shares = (self.flags @ logits.softmax(-1).mean(1).mT).clamp(1e-5, 0.99)
+            shares = (self.flags @ probabilities(q, k, heads).mT).clamp(1e-5, 0.99)
             wanted = 0.005 + 0.4 * places
-            cross_entropy = -(wanted * shares.log() + (1 - wanted) * (1 - shares).log()) * (1 + 3 * places[:, 1:])
+            cross_entropy = -(wanted * shares.log() + (1 - wanted) * (1 - shares).log())
             self.word_losses.append((cross_entropy.mean(2) * self.flags.amax(2)).mean())
-        return attend(q, k, v, heads, bias=(places[:, 1, :, None] * self.bias[:, None])[:, None])
+        return attend(q, k, v, heads, bias=((places[:, 1, :, None] > 0) * self.bias[:, None])[:, None])
 
     def options(self, layers: Sequence[host_model.Layer]) -> dict[str, Any]:
         own = {layer: partial(_in_float32, partial(self.self_attention, number)) for number, layer in enumerate(layers)}
@@ -112,12 +113,15 @@ def losses(
     onset = shared(torch.empty_like(sigma).uniform_(-0.5, 2.6).exp())
     leftover = doing("graft", "boost") * (sigma / onset).clamp(max=1)
     noisy = latent.lerp(clean, leftover) + sigma * shared(torch.randn_like(latent))
+    holes = torch.stack([coarse_mask(mask) for mask in cells])[:, None].float()
+    places = F.adaptive_avg_pool2d(torch.stack([batch("part"), batch("label")], dim=1), grid)
+    prompted = torch.tensor([bool(example.caption.defect) for example in examples], device=device).view_as(sigma)
+    noisy += prompted * doing("inpaint", "blend") * overshoot(latent - clean, places[:, 1:], holes, sigma)
     scale = (1 + sigma**2).sqrt()
     velocity = (noisy / scale**2 - latent) * scale / sigma
 
     context, flags = text([example.caption for example in examples])
     boosted = doing("boost") | (doing("graft") & (torch.rand_like(sigma) < 0.5))
-    part = F.adaptive_avg_pool2d(batch("part"), grid)
     attention = _Attention(
         regions=[Region(mask) for mask in cells],
         grafted={
@@ -128,9 +132,10 @@ def losses(
         temperature=DEFAULT.temperature if torch.rand(()) < 0.6 else 1.0,
         bias=flags[:, 1] * boosted.view(-1, 1) * torch.tensor(DEFAULT.boost).log(),
         flags=flags,
-        places=torch.stack([part * ~cells, cells], dim=1),
+        places=places,
     )
-    extra = doing("inpaint") * _inpainting_input(autoencoder, batch("image"), cells)
+    blanked = autoencoder.encode(batch("image") * (1 - F.interpolate(holes, scale_factor=CELL)))
+    extra = doing("inpaint") * torch.cat([holes, blanked], dim=1)
     with torch.autocast(device.type, torch.bfloat16):
         predicted = model.model.diffusion_model(
             torch.cat([noisy / scale, extra], dim=1),
@@ -139,7 +144,7 @@ def losses(
             transformer_options=attention.options(host_model.attention_layers(model)),
         )
     # A leftover at low noise makes a large target; damp those rows, so that they do not drown the rest.
-    weight = (1 + _DEFECT_WEIGHT * cells[:, None]) / (1 + (leftover / sigma) ** 2)
+    weight = (1 + _DEFECT_WEIGHT * torch.where(doing("inpaint"), holes, cells[:, None])) / (1 + (leftover / sigma) ** 2)
     error = predicted.float() - velocity
     terms = {
         "denoising": (weight * error.square()).mean(),
@@ -150,15 +155,3 @@ def losses(
         kept = (weight * cells[:, None] * doing("graft")).chunk(2)[0]
         terms["guided"] = _GUIDED_WEIGHT * (kept * negative.lerp(positive, DEFAULT.guidance).square()).mean()
     return terms
-
-
-def _inpainting_input(autoencoder: Autoencoder, images: Tensor, cells: Tensor) -> Tensor:
-    """A loose box round each defect, or anywhere if there is none, and the latent with that box grey."""
-    boxes = torch.zeros_like(cells)
-    for box, mask in zip(boxes, cells, strict=True):
-        spots = mask.nonzero().cpu() if mask.any() else torch.randint(len(mask), (2, 2))
-        top, left = (spots.amin(0) - torch.randint(4, (2,))).clamp(min=0).tolist()
-        bottom, right = (spots.amax(0) + 1 + torch.randint(4, (2,))).tolist()
-        box[top:bottom, left:right] = True
-    holes = boxes[:, None].float()
-    return torch.cat([holes, autoencoder.encode(images * (1 - F.interpolate(holes, images.shape[2:])))], dim=1)

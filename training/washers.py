@@ -21,7 +21,7 @@ def _grain(rng: Generator, sigma: float) -> Array:
     return field / field.std()
 
 
-def _washer(rng: Generator) -> Array:
+def washer(rng: Generator) -> Array:
     centre = _SIDE / 2 + rng.uniform(-12, 12, 2)
     down, right = axes(_SIDE, centre, 0)
     radius, angle = np.hypot(down, right), np.arctan2(down, right)
@@ -41,6 +41,15 @@ def _patch(rng: Generator, centre: tuple[int, int], turn: float) -> Array:
     return 21 - np.hypot(along / 1.4, across * 1.1) + 3 * _grain(rng, 5) + _grain(rng, 1.5)
 
 
+def rusty(rng: Generator, centre: tuple[int, int], turn: float) -> tuple[Array, NDArray[np.bool_]]:
+    """A washer with a patch of rust, and its label."""
+    depth = _patch(rng, centre, turn)
+    crust = np.clip(depth / 16 + 0.2 * _grain(rng, 2.5), 0, 1)
+    rust = mix(np.array((0.72, 0.4, 0.16), np.float32), np.array((0.34, 0.15, 0.08), np.float32), crust)
+    rust *= 1 + 0.08 * _grain(rng, 0.8)[..., None]
+    return mix(washer(rng), rust, np.clip(depth / 3, 0, 0.95)), depth > 0
+
+
 def _save(pixels: NDArray[np.generic], file: Path) -> None:
     Photo(torch.from_numpy(np.atleast_3d(pixels)).float().clamp(0, 1)).image().save(file, optimize=True)
 
@@ -49,11 +58,8 @@ def save(folder: Path) -> None:
     rng = np.random.default_rng(7)
     (folder / samples.GOOD.name).mkdir(exist_ok=True)
     for number in range(1, 5):
-        _save(_washer(rng), folder / samples.GOOD.name / f"flawsmith_good_{number}.png")
-    depth = _patch(rng, (122, 268), 0.8)
-    crust = np.clip(depth / 16 + 0.2 * _grain(rng, 2.5), 0, 1)
-    rust = mix(np.array((0.72, 0.4, 0.16), np.float32), np.array((0.34, 0.15, 0.08), np.float32), crust)
-    rust *= 1 + 0.08 * _grain(rng, 0.8)[..., None]
-    _save(mix(_washer(rng), rust, np.clip(depth / 3, 0, 0.95)), folder / samples.DEFECT.name)
-    _save(depth > 0, folder / samples.MASK.name)
+        _save(washer(rng), folder / samples.GOOD.name / f"flawsmith_good_{number}.png")
+    image, label = rusty(rng, (122, 268), 0.8)
+    _save(image, folder / samples.DEFECT.name)
+    _save(label, folder / samples.MASK.name)
     _save(_patch(rng, (272, 128), 0.7) > 0, folder / samples.TARGET_MASK.name)

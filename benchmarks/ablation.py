@@ -1,0 +1,116 @@
+"""DriftRemover's ablation: what the token, AAR and APO each do for labels and for looks, and what they cost."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import islice
+from statistics import fmean, stdev
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..host import prompt, tokens
+from ..host.canvas import Canvas
+from ..host.guidance import Guide
+from ..host.model import Checkpoint, noise_levels
+from ..host.progress import Progress
+from ..methods import energies
+from ..methods.settings import DriftSettings
+from ..methods.tokens import batches
+from ..synthesis import views
+from ..synthesis.driftremover import DriftRemover
+from ..synthesis.job import Job
+from ..synthesis.paste import Drawing, visibly_changed
+from ..synthesis.reference import Reference
+from .cases import Case
+
+Scores = dict[str, list[float]]
+_HELD_OUT_BATCHES = 40
+
+
+def iou(label: Tensor, changed: Tensor) -> float:
+    """0 if both are empty: a sample with no defect is a failure."""
+    return float((label & changed).sum() / (label | changed).sum().clamp(min=1))
+
+
+def changed_region(drawing: Drawing) -> Tensor:
+    """What visibly differs from the good window, anywhere in it. Attention plays no part in this."""
+    change = drawing.generated - drawing.untouched
+    return visibly_changed(change, torch.ones(change.shape[:2], dtype=torch.bool))
+
+
+def pattern_distance(real: Canvas, made: Canvas) -> float:
+    """KL(real, made) between the latent patches in their boxes, with no noise."""
+    pattern = energies.Pattern.of(energies.patches(real.latents, real.cells))
+    return float(energies.pattern_energy(pattern, energies.patches(made.latents, made.cells)))
+
+
+def held_out_losses(checkpoint: Checkpoint, canvas: Canvas, candidates: Sequence[Tensor]) -> list[float]:
+    """Each token's denoising loss on the same draws of pictures, timesteps and noise."""
+    draws = list(islice(batches(canvas.latents.shape, noise_levels(checkpoint.model), 4, seed=1), _HELD_OUT_BATCHES))
+    with tokens.objective(checkpoint.model, checkpoint.clip, canvas) as objective:
+        return [fmean(float(objective.loss(batch, vectors)) for batch in draws) for vectors in candidates]
+
+
+def score(checkpoint: Checkpoint, case: Case, settings: DriftSettings, count: int, seed: int) -> dict[str, Scores]:
+    """Every arm gets the same boxes and seeds, and no sample is rejected."""
+    model, clip, vae = checkpoint
+    reference, *others = (Reference(model, vae, *flawed, focus=True) for flawed in case.flawed)
+    job = Job(case.defect, case.object, seed)
+    method = DriftRemover(checkpoint, reference, case.good, job, settings, Progress(model, 1))
+    held_out = views.defect_views(vae, others, seed)
+    arms: dict[str, tuple[prompt.Phrase, list[Guide]]] = {
+        "word": (prompt.Phrase.of(clip, case.defect, case.defect), []),
+        "token": (method.defect, []),
+        "aar": (method.defect, [method.refinement]),
+        "apo": (method.defect, [method.pattern]),
+        "both": (method.defect, [method.refinement, method.pattern]),
+    }
+    scores: dict[str, Scores] = {arm: defaultdict(list) for arm in arms}
+    losses = held_out_losses(checkpoint, held_out, [prompt.word_vectors(clip, case.defect), method.vectors])
+    scores["word"]["held_out_loss"], scores["token"]["held_out_loss"] = losses[:1], losses[1:]
+    for index in range(count):
+        photo, rng = case.good[index % len(case.good)], np.random.default_rng([index, seed])
+        mask, window = reference.target(photo, rng, boxed=True)
+        pixels, box, noise = window.crop(photo), window.crop_mask(mask), int(rng.integers(2**63))
+        for arm, (phrase, guides) in arms.items():
+            began = time.perf_counter()
+            drawing = method.fill(pixels, box, noise, phrase, guides)
+            scores[arm]["seconds"].append(time.perf_counter() - began)
+            assert drawing.label is not None
+            changed, made = changed_region(drawing), Canvas.encode(vae, drawing.generated[None], box[None])
+            scores[arm]["label_iou"].append(iou(drawing.label, changed))
+            scores[arm]["box_iou"].append(iou(box, changed))
+            scores[arm]["pattern_kl"].append(pattern_distance(held_out, made))
+    return scores
+
+
+@torch.inference_mode()
+def measure(
+    checkpoint: Checkpoint, cases: Sequence[Case], settings: DriftSettings, count: int, seed: int
+) -> dict[str, object]:
+    """`count` samples of each case. A change is from the token alone, sample by sample, with its standard error."""
+    pooled: dict[str, Scores] = defaultdict(lambda: defaultdict(list))
+    for case in cases:
+        scores = score(checkpoint, case, settings, count, seed)
+        for arm, columns in scores.items():
+            print(f"{case.defect:10}{arm:6}", _means(columns), flush=True)
+            for name, values in columns.items():
+                pooled[arm][name] += values
+
+    def change(arm: str, name: str) -> list[float]:
+        differences = np.subtract(pooled[arm][name], pooled["token"][name]).tolist()
+        return [round(fmean(differences), 4), round(stdev(differences) / len(differences) ** 0.5, 4)]
+
+    return {
+        "samples": count * len(cases),
+        **{arm: _means(columns) for arm, columns in pooled.items()},
+        "aar_changes_iou": change("aar", "label_iou"),
+        "apo_changes_kl": change("apo", "pattern_kl"),
+        "guidance_cost": round(sum(pooled["both"]["seconds"]) / sum(pooled["token"]["seconds"]), 2),
+    }
+
+
+def _means(columns: Scores) -> dict[str, float]:
+    return {name: round(fmean(values), 4) for name, values in columns.items()}

@@ -55,6 +55,17 @@ def test_generate_writes_a_dataset(tmp_path):
     assert Image.open(out / "contact_sheet.png").width > 1000
 
 
+def test_driftremovers_samples_do_not_depend_on_the_count(tmp_path):
+    options = {"method": "driftremover", "steps": None, "token-steps": 2}
+    for count in (1, 2):
+        assert main(arguments(tmp_path / str(count), count=count, **options)) == 0
+    line = json.loads((tmp_path / "1" / "manifest.jsonl").read_text(encoding="utf-8"))
+    assert (line["method"], line["inpainting"], line["steps"], line["guidance"]) == ("driftremover", True, 20, 3.5)
+    assert (line["tokens"]["steps"], line["aar"]["repeats"]) == (2, 5)
+    for name in (line["image"], line["mask"]):
+        assert (tmp_path / "1" / name).read_bytes() == (tmp_path / "2" / name).read_bytes()
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -102,7 +113,15 @@ def test_sd15_is_the_users_own_file_if_there_is_one(checkpoint_folder):
     file = checkpoint_folder / "SD1.5" / "v1-5-pruned-emaonly-fp16.safetensors"
     file.parent.mkdir()
     file.touch()
-    assert checkpoints.locate("sd15") == file
+    assert checkpoints.locate("sd15") == checkpoints.locate("sd15", inpainting=True) == file
+
+
+def test_driftremover_prefers_the_inpainting_checkpoint(checkpoint_folder):
+    checkpoint_folder.mkdir(exist_ok=True)
+    files = [checkpoint_folder / names[0] for names in (checkpoints.SD15_FILES, checkpoints.INPAINTING_FILES)]
+    for file in files:
+        file.touch()
+    assert [checkpoints.locate("sd15", inpainting=wanted) for wanted in (False, True)] == files
 
 
 def test_a_failed_download_is_an_error_and_not_the_sandbox(checkpoint_folder, monkeypatch, capsys):

@@ -13,7 +13,7 @@ from shapes import box, masks, seeds, speckle
 from flawsmith.dataset.photos import is_grey
 from flawsmith.errors import InputError
 from flawsmith.methods.cells import Region, touched
-from flawsmith.nodes import FocusOnDefect, PasteBack
+from flawsmith.nodes import FocusOnDefect, MaskToBox, PasteBack
 from flawsmith.synthesis.focus import Zoom, window_for, zoom_for
 from flawsmith.synthesis.part import PartFinder
 from flawsmith.synthesis.paste import paste_back
@@ -128,6 +128,23 @@ def test_a_placed_mask_lies_in_its_region_and_fits_the_references_window(referen
     assert not (mask & ~box((300, 400), 20, 80, 260, 300)).any()
     assert 0.7 * reference.sum() <= mask.sum() <= 1.6 * reference.sum() + 4
     assert mask[window_for(mask, zoom_for(reference, 128, 4)).overlap()[0]].sum() == mask.sum()
+
+
+@given(masks(sides=(24, 60)), seeds)
+def test_a_placed_box_is_solid_and_lies_in_its_region(reference, seed):
+    region = box((150, 200), 10, 40, 130, 150).numpy()
+    mask = place(reference, [region], (300, 400), np.random.default_rng(seed), boxed=True)
+    assert torch.equal(execute(MaskToBox, mask=mask.float())[0][0] > 0, mask)
+    assert not (mask & ~box((300, 400), 20, 80, 260, 300)).any()
+    assert mask[window_for(mask, zoom_for(reference, 128, 4)).overlap()[0]].sum() == mask.sum()
+
+
+@given(masks(), st.booleans())
+def test_a_mask_comes_back_from_its_window_nearly_whole_and_in_place(mask, focus):
+    window = window_of(mask, focus)
+    back = window.uncrop_mask(window.crop_mask(mask))
+    assert (back & mask).sum() >= 0.95 * mask.sum()
+    assert ndimage.distance_transform_edt(~mask)[back].max() <= 2 + 2 * window.height / window.zoom.size[0]
 
 
 def drawn_part(outline, turn, colour, backdrop):

@@ -9,18 +9,23 @@ from shapes import box, speckle
 
 from flawsmith.dataset.photos import is_grey
 from flawsmith.errors import InputError
-from flawsmith.methods.settings import Settings
+from flawsmith.host.model import Checkpoint
 from flawsmith.nodes import SamplePhotos, SynthesizeDefects
-from flawsmith.synthesis.job import Job
+from flawsmith.synthesis.job import Job, settings_for
 from flawsmith.synthesis.synthesizer import Synthesizer
 
-QUICK = {"steps": 10, "ago_steps": 2}
+QUICK = {"steps": 10, "ago_steps": 2, "token_steps": 2}
 
 
 @pytest.fixture
 def inputs(sandbox):
     photos = dict(zip(("defect_photo", "defect_mask", "good_photos"), execute(SamplePhotos), strict=True))
     return sandbox._asdict() | photos | QUICK | {"defect": "rust", "object": "washer"}
+
+
+@pytest.fixture(params=["o2mag", "driftremover", "driftremover on 9 channels"])
+def any_method(request, inputs, inpainting):
+    return inputs | {"method": request.param.split()[0]} | (inpainting._asdict() if "9" in request.param else {})
 
 
 def check_promises(images, labels, goods):
@@ -33,30 +38,32 @@ def check_promises(images, labels, goods):
         assert (image - good)[label == 1].abs().amax(1).mean() > 0.08
 
 
-def test_samples_keep_the_promises_and_differ(inputs):
-    images, labels = execute(SynthesizeDefects, **inputs | {"count": 3, "good_photos": inputs["good_photos"][:2]})
-    check_promises(images, labels, inputs["good_photos"][:2])
+def test_samples_keep_the_promises_and_differ(any_method):
+    good = any_method["good_photos"][:2]
+    images, labels = execute(SynthesizeDefects, **any_method | {"count": 3, "good_photos": good})
+    check_promises(images, labels, good)
     assert not torch.equal(labels[0], labels[2])
 
 
 @pytest.mark.parametrize(("size", "focus"), [((119, 193), False), ((256, 4096), True), ((40, 30), True)])
-def test_grey_photos_of_any_shape(inputs, size, focus):
+def test_grey_photos_of_any_shape(any_method, size, focus):
     reference, mask = speckle((100, 160), 1, channels=1, level=0.7).repeat(1, 1, 3), box((100, 160), 40, 60, 16, 22)
     reference[mask] = 0.1
     good = speckle(size, 2, channels=1, level=0.7).repeat(1, 1, 1, 3)
     photos = {"defect_photo": reference[None], "defect_mask": mask.float(), "good_photos": good}
     check_promises(
-        *execute(SynthesizeDefects, **inputs | photos | {"count": 1, "focus": focus, "defect": "hole"}), good
+        *execute(SynthesizeDefects, **any_method | photos | {"count": 1, "focus": focus, "defect": "hole"}), good
     )
 
 
-def test_a_sample_depends_only_on_the_inputs_the_seed_and_its_index(sandbox, inputs):
-    images, labels = execute(SynthesizeDefects, count=2, seed=5, **inputs)
+def test_a_sample_depends_only_on_the_inputs_the_seed_and_its_index(any_method):
+    images, labels = execute(SynthesizeDefects, count=2, seed=5, **any_method)
+    checkpoint, good = Checkpoint(*map(any_method.get, Checkpoint._fields)), any_method["good_photos"]
 
     def alone(seed):
-        job = Job("rust", "washer", seed, settings=Settings(**QUICK))
-        synthesizer = Synthesizer(sandbox, inputs["defect_photo"][0], inputs["defect_mask"][0] > 0, [], job, 1)
-        return synthesizer.sample(1, inputs["good_photos"][1])
+        job = Job("rust", "washer", seed, settings=settings_for(any_method["method"], **QUICK))
+        reference = any_method["defect_photo"][0], any_method["defect_mask"][0] > 0
+        return Synthesizer(checkpoint, *reference, good, job, 1).sample(1, good[1])
 
     torch.manual_seed(99)
     again = alone(5)
@@ -79,7 +86,9 @@ def test_a_window_is_inverted_once(sandbox, inputs):
     assert sizes.count(1) == 2 * QUICK["steps"]
 
 
-def test_a_model_that_draws_nothing_gets_no_label(inputs):
+@pytest.mark.parametrize("method", ["o2mag", "driftremover"])
+def test_a_model_that_draws_nothing_gets_no_label(inputs, method):
+    inputs |= {"method": method, "token_steps": 0}
     model = inputs["model"].clone()
     good = inputs["good_photos"][:1] * 0 + 0.5
     flat = inputs["vae"].encode(good[:, :128, :128])
@@ -96,21 +105,29 @@ def test_a_model_that_draws_nothing_gets_no_label(inputs):
         ({"defect_mask": (~box((384, 384), 9, 9, 30, 30)).float()}, "Invert it"),
         ({"defect": ""}, "defect word is empty"),
         ({"good_photos": torch.zeros(1, 12, 12, 3)}, "does not fit"),
+        ({"steps": 1}, "at least 2 steps"),
         ({"count": 4096}, "too many to hold"),
     ],
 )
-def test_bad_input_is_refused_before_any_model_work(sandbox, inputs, change, message):
+@pytest.mark.parametrize("method", ["o2mag", "driftremover"])
+def test_bad_input_is_refused_before_any_model_work(sandbox, inputs, change, message, method):
     with batch_sizes(sandbox.model.model.diffusion_model) as sizes, pytest.raises(InputError, match=message):
-        execute(SynthesizeDefects, **inputs | change)
+        execute(SynthesizeDefects, **inputs | change, method=method)
     assert not sizes
 
 
-def test_one_progress_bar_with_previews_spans_the_job(inputs, monkeypatch):
+def test_o2mag_refuses_an_inpainting_model(inputs, inpainting):
+    with pytest.raises(InputError, match="only with DriftRemover"):
+        execute(SynthesizeDefects, **inputs | inpainting._asdict())
+
+
+@pytest.mark.parametrize(("method", "total"), [("o2mag", 2 + 3 * 10), ("driftremover", 2 * 2 + 10)])
+def test_one_progress_bar_with_previews_spans_the_job(inputs, monkeypatch, method, total):
     from comfy.cli_args import LatentPreviewMethod, args
 
     reports = []
     monkeypatch.setattr(args, "preview_method", LatentPreviewMethod.Latent2RGB)
     monkeypatch.setattr(comfy.utils, "PROGRESS_BAR_HOOK", lambda *report, **_: reports.append(report))
-    execute(SynthesizeDefects, count=1, **inputs)
-    assert [report[:2] for report in reports] == [(done, 32) for done in range(1, 33)]
+    execute(SynthesizeDefects, count=1, method=method, **inputs)
+    assert [report[:2] for report in reports] == [(done, total) for done in range(1, total + 1)]
     assert all(preview[1].size == (32, 32) for *_, preview in reports)

@@ -24,7 +24,8 @@ def on_the_sandbox(prompt):
     """The tests have no SD 1.5 weights, and both loaders have the same outputs."""
     for node in prompt.values():
         if node["class_type"] == "CheckpointLoaderSimple":
-            node.update(class_type="FlawsmithSandboxLoader", inputs={"inpainting": False})
+            inpainting = "inpainting" in node["inputs"]["ckpt_name"]
+            node.update(class_type="FlawsmithSandboxLoader", inputs={"inpainting": inpainting})
     return prompt
 
 
@@ -36,6 +37,34 @@ def test_a_workflow_makes_a_labelled_defect(server, name):
     assert np.unique(label).tolist() == [0, 255]
     assert change[label == 0].max() <= 1  # Save Image truncates
     assert change[label == 255].mean() > 20
+
+
+def test_a_label_from_attention_survives_caching_and_requeueing(server):
+    prompt = set_inputs(on_the_sandbox(server.prompt_from("driftremover.json")), steps=10)
+    ids = {node["class_type"]: key for key, node in prompt.items()}
+
+    def label(seed, level):
+        set_inputs(prompt, noise_seed=seed)[ids["FlawsmithAttentionToMask"]]["inputs"]["threshold"] = level
+        job = server.queue(prompt)
+        (found,) = server.saved_by(job)[1]
+        messages = dict(server.result(job, seconds=1)["status"]["messages"])
+        return found, ids["SamplerCustomAdvanced"] in messages["execution_cached"]["nodes"]
+
+    first, _ = label(1, 0.5)
+    other, _ = label(2, 0.5)
+    tight, _ = label(1, 0.8)
+    again, sampler_was_cached = label(1, 0.5)
+    assert sampler_was_cached
+    assert np.array_equal(again, first)
+    assert not np.array_equal(other, first)
+    assert 0 < tight.sum() < first.sum()
+
+
+def test_a_prompt_saved_with_release_0_1_still_runs(server):
+    prompt = set_inputs(server.prompt_from("sandbox_try_out.json"), steps=10, ago_steps=1, count=1)
+    for node in prompt.values():
+        node["inputs"] = {key: value for key, value in node["inputs"].items() if key not in ("method", "token_steps")}
+    assert all(server.saved_by(server.queue(prompt)))
 
 
 def test_cancel_stops_ago_and_the_next_job_runs(server):
@@ -50,7 +79,7 @@ def test_cancel_stops_ago_and_the_next_job_runs(server):
 def test_the_server_lists_every_node_and_workflow(server):
     assert {node.define_schema().node_id for node in NODES} <= server.request("object_info").keys()
     assert sorted(f"{name}.json" for name in server.request("workflow_templates")["flawsmith"]) == WORKFLOWS
-    assert len(WORKFLOWS) == 3
+    assert len(WORKFLOWS) == 5
 
 
 @pytest.mark.parametrize("node", NODES)

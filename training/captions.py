@@ -13,7 +13,7 @@ from .looks import FEATURES
 _TABLE = "text_model.embeddings.token_embedding.weight"
 _RESIDUAL_STREAM = ("embeddings.", "out_proj.", "fc2.")
 _SCALE = 0.04  # exported embeddings are about as small as CLIP's, so that one learning rate suits tokens for both
-_TOKEN_NOISE = 0.7  # a learned token wanders in directions that the loss ignores
+_TOKEN_NOISE = 0.5  # a learned token wanders in directions that the loss ignores
 
 
 class CaptionEncoder(nn.Module):
@@ -34,17 +34,21 @@ class CaptionEncoder(nn.Module):
         self.looks = nn.Linear(FEATURES, sandbox.TEXT_WIDTH, bias=False)
         self._read = cache(self._tokenize)
 
-    def forward(self, captions: Sequence[Caption]) -> tuple[Tensor, Tensor]:
-        """Contexts (B, 77, width), and flags (B, 2, 77) on each caption's object and defect tokens."""
+    def forward(self, captions: Sequence[Caption]) -> tuple[Tensor, Tensor, Tensor]:
+        """Contexts (B, 77, width), flags (B, 2, 77) on each caption's object and defect tokens, and a loss.
+
+        The loss makes a token's first channels spell out its look. Left alone, the encoder passes on little of it.
+        """
         rows, flags = (torch.stack(column) for column in zip(*map(self._read, captions), strict=True))
         embeds = self.words(rows.to(self.words.weight.device))
         looks = torch.tensor([caption.look or (0.0,) * FEATURES for caption in captions])
         named = torch.stack([flag[int(bool(caption.defect))] for flag, caption in zip(flags, captions, strict=True)])
         noise = torch.randn(embeds.shape) * torch.rand(len(captions), 1, 1) * _TOKEN_NOISE
         offsets = self.looks(looks.to(embeds))[:, None] + noise.to(embeds)
-        embeds = embeds + offsets * (named * looks.any(1, keepdim=True))[..., None].to(embeds)
-        context = self.transformer(None, embeds=embeds, num_tokens=[1] * len(captions))[0]
-        return context, flags.to(context.device)
+        described = (named * looks.any(1, keepdim=True))[..., None].to(embeds)
+        context = self.transformer(None, embeds=embeds + offsets * described, num_tokens=[1] * len(captions))[0]
+        errors = (context[..., :FEATURES] - looks[:, None].to(context)).square() * described
+        return context, flags.to(context.device), errors.mean(2).sum() / described.sum().clamp(min=1)
 
     def host_weights(self) -> dict[str, Tensor]:
         weights = self.transformer.state_dict()

@@ -112,7 +112,7 @@ def _optimisers(networks: nn.Module) -> tuple[list[torch.optim.Optimizer], Calla
     ]
 
     def update(rate: float) -> None:
-        nn.utils.clip_grad_norm_(trained.values(), 1.0, error_if_nonfinite=True, foreach=True)
+        nn.utils.clip_grad_norm_(trained.values(), 3.0, error_if_nonfinite=True, foreach=True)
         for view, weight in zip(flat, hidden, strict=True):
             view.grad = None if weight.grad is None else weight.grad.flatten(1)
         for optimiser in optimisers:

@@ -21,7 +21,8 @@ from .coarse import coarse_mask, overshoot
 from .examples import Example
 
 _DEFECT_WEIGHT = 5.0
-_WORD_WEIGHT = 0.4
+_WORD_WEIGHT = 3.0
+_LOOK_WEIGHT = 0.6
 _GUIDED_WEIGHT = 0.3  # much more, and the model learns to ignore its prompt
 
 
@@ -120,7 +121,7 @@ def losses(
     scale = (1 + sigma**2).sqrt()
     velocity = (noisy / scale**2 - latent) * scale / sigma
 
-    context, flags = text([example.caption for example in examples])
+    context, flags, look_loss = text([example.caption for example in examples])
     boosted = doing("boost") | (doing("graft") & (torch.rand_like(sigma) < 0.5))
     attention = _Attention(
         regions=[Region(mask) for mask in cells],
@@ -145,10 +146,14 @@ def losses(
         )
     # A leftover at low noise makes a large target; damp those rows, so that they do not drown the rest.
     weight = (1 + _DEFECT_WEIGHT * torch.where(doing("inpaint"), holes, cells[:, None])) / (1 + (leftover / sigma) ** 2)
+    # Without the inpainting input most of the error is unknowable. It would drown what a token says, hue above all.
+    hue = torch.tensor([0.0, 1, 1, 0], device=device).view(4, 1, 1) * doing("inpaint", "blend")
+    weight = weight * (1 + 3 * doing("inpaint") * holes) * (1 + 3 * hue * holes)
     error = predicted.float() - velocity
     terms = {
         "denoising": (weight * error.square()).mean(),
         "words": _WORD_WEIGHT * torch.stack(attention.word_losses).mean(),
+        "looks": _LOOK_WEIGHT * look_loss,
     }
     if guided:
         positive, negative = error.chunk(2)

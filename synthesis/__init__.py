@@ -1,1 +1,1 @@
-"""One sample from end to end: place, focus, generate, paste back, check."""
+"""One sample from end to end: place, focus, generate, label, paste back, check."""

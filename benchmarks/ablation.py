@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 from statistics import fmean, stdev
 
@@ -26,7 +27,8 @@ from ..synthesis.reference import Reference
 from .cases import Case
 
 Scores = dict[str, list[float]]
-_HELD_OUT_BATCHES = 40
+_HELD_OUT_VIEWS, _HELD_OUT_BATCHES = 64, 40
+_STRONG = 30.0
 
 
 def iou(label: Tensor, changed: Tensor) -> float:
@@ -59,11 +61,12 @@ def score(checkpoint: Checkpoint, case: Case, settings: DriftSettings, count: in
     reference, *others = (Reference(model, vae, *flawed, focus=True) for flawed in case.flawed)
     job = Job(case.defect, case.object, seed)
     method = DriftRemover(checkpoint, reference, case.good, job, settings, Progress(model, 1))
-    held_out = views.defect_views(vae, others, seed)
+    held_out = views.defect_views(vae, others, _HELD_OUT_VIEWS, seed)
     arms: dict[str, tuple[prompt.Phrase, list[Guide]]] = {
         "word": (prompt.Phrase.of(clip, case.defect, case.defect), []),
         "token": (method.defect, []),
         "aar": (method.defect, [method.refinement]),
+        "strong_aar": (method.defect, [replace(method.refinement, descent=replace(settings.aar, strength=_STRONG))]),
         "apo": (method.defect, [method.pattern]),
         "both": (method.defect, [method.refinement, method.pattern]),
     }
@@ -95,7 +98,7 @@ def measure(
     for case in cases:
         scores = score(checkpoint, case, settings, count, seed)
         for arm, columns in scores.items():
-            print(f"{case.defect:10}{arm:6}", _means(columns), flush=True)
+            print(f"{case.defect:10}{arm:11}", _means(columns), flush=True)
             for name, values in columns.items():
                 pooled[arm][name] += values
 
@@ -107,6 +110,7 @@ def measure(
         "samples": count * len(cases),
         **{arm: _means(columns) for arm, columns in pooled.items()},
         "aar_changes_iou": change("aar", "label_iou"),
+        "strong_aar_changes_iou": change("strong_aar", "label_iou"),
         "apo_changes_kl": change("apo", "pattern_kl"),
         "guidance_cost": round(sum(pooled["both"]["seconds"]) / sum(pooled["token"]["seconds"]), 2),
     }

@@ -1,6 +1,6 @@
 """Gradients through a host model that is frozen, made in inference mode, and perhaps streamed through one buffer."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,18 +12,21 @@ from torch.overrides import TorchFunctionMode
 from ..errors import InputError
 
 _LOSS_SCALES = (4096.0, 256.0, 16.0, 1.0)  # fp16 loses small gradients; take the largest that does not overflow
+_SEQUENCES = (list, tuple)
+_QUESTIONS = {Tensor.shape.__get__, Tensor.dtype.__get__, Tensor.device.__get__, Tensor.ndim.__get__, Tensor.size}
 
 
-def _tracked(value: Any) -> bool:
-    if type(value) in (list, tuple):
-        return any(map(_tracked, value))
-    return isinstance(value, Tensor) and value.grad_fn is not None
+def _tracked(values: Iterable[Any]) -> bool:
+    return any(
+        value.grad_fn is not None if isinstance(value, Tensor) else type(value) in _SEQUENCES and _tracked(value)
+        for value in values
+    )
 
 
 def _private(value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(map(_private, value))
-    return value.detach().clone() if isinstance(value, Tensor) and value.grad_fn is None else value
+    if isinstance(value, Tensor):
+        return value.detach().clone() if value.grad_fn is None else value
+    return type(value)(map(_private, value)) if type(value) in _SEQUENCES else value
 
 
 class _PrivateOperands(TorchFunctionMode):
@@ -36,7 +39,9 @@ class _PrivateOperands(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if not (_tracked(args) or _tracked(list(kwargs.values()))):
+        if func in _QUESTIONS:  # the commonest calls, and no operations
+            return func(*args, **kwargs)
+        if not (_tracked(args) or _tracked(kwargs.values())):
             with torch.inference_mode():
                 return func(*args, **kwargs)
         # A tensor being written to is never copied: the write would be lost, whereas this way torch raises.

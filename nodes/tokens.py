@@ -97,12 +97,13 @@ class LearnDefectToken(io.ComfyNode):
         if len(masks := sockets.masks_for(defect_masks, "defect_masks", photos[0])) != len(photos):
             raise InputError(f"There are {len(photos)} defect photos and {len(masks)} masks. Give each photo its own.")
         references = [Reference(model, vae, *pair, focus=focus) for pair in zip(photos, masks, strict=True)]
-        lessons = {name: (defect, views.defect_views(vae, references, seed))}
+        settings = TokenSettings(steps=steps, rate=learning_rate, vectors=vectors)
+        count = views.view_count(settings)
+        lessons = {name: (defect, views.defect_views(vae, references, count, seed))}
         if good_photos is not None:
             good = (photo.float().cpu() for photo in good_photos)
-            lessons[name + embeddings.GOOD] = thing, views.good_views(vae, references[0], good, seed)
+            lessons[name + embeddings.GOOD] = thing, views.good_views(vae, references[0], good, count, seed)
 
-        settings = TokenSettings(steps=steps, rate=learning_rate, vectors=vectors)
         progress, curves = Progress(model, steps * len(lessons)), {}
         for stem, (word, canvas) in lessons.items():
             learned, losses = tokens.learn(model, clip, canvas, word, settings=settings, seed=seed, progress=progress)

@@ -86,8 +86,9 @@ class DriftRemover:
     @cached_property
     def _views(self) -> tuple[Canvas, Canvas]:
         """Both at once, so that a fault in the good photos shows before any learning."""
-        good = views.good_views(self.vae, self._reference, self._good, self._job.seed)
-        return views.defect_views(self.vae, [self._reference], self._job.seed), good
+        count, seed = views.view_count(self._settings.tokens), self._job.seed
+        good = views.good_views(self.vae, self._reference, self._good, count, seed)
+        return views.defect_views(self.vae, [self._reference], count, seed), good
 
     def _learn(self, canvas: Canvas, word: str) -> Tensor:
         settings, seed = self._settings.tokens, self._job.seed

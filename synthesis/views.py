@@ -1,7 +1,7 @@
 """The pictures that tokens are learned from: windows, flipped and turned, each with a box."""
 
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import cycle, islice
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 from ..dataset.masks import bounding_box
 from ..host.canvas import Canvas
 from ..host.model import Vae
+from ..methods.settings import TokenSettings
 from .place import MAX_TURN
 from .reference import Reference
 
@@ -20,18 +21,24 @@ _VIEWS = 64
 _BOXES = 4  # on each good photo
 
 
-def defect_views(vae: Vae, references: Sequence[Reference], seed: int) -> Canvas:
-    return _views(vae, [(reference.pixels, reference.mask) for reference in references], np.random.default_rng(seed))
+def view_count(settings: TokenSettings) -> int:
+    """Each view costs two passes through the VAE, so a short run gets no more than it can use."""
+    return min(max(settings.steps, 1) * settings.batch, _VIEWS)
 
 
-def good_views(vae: Vae, reference: Reference, photos: Iterable[Tensor], seed: int) -> Canvas:
+def defect_views(vae: Vae, references: Sequence[Reference], count: int, seed: int) -> Canvas:
+    windows = [(reference.pixels, reference.mask) for reference in references]
+    return _views(vae, windows, max(count, len(windows)), np.random.default_rng(seed))
+
+
+def good_views(vae: Vae, reference: Reference, photos: Iterable[Tensor], count: int, seed: int) -> Canvas:
     """Boxes where defects would go, on the first few good photos."""
     rng, windows = np.random.default_rng(seed), []
     for photo in islice(photos, GOOD_PHOTOS):
         for _ in range(_BOXES):
             box, window = reference.target(photo, rng, boxed=True)
             windows.append((window.crop(photo), window.crop_mask(box)))
-    return _views(vae, windows, rng)
+    return _views(vae, windows, count, rng)
 
 
 def varied(pixels: Tensor, mask: Tensor, rng: Generator) -> tuple[Tensor, Tensor]:
@@ -46,7 +53,6 @@ def varied(pixels: Tensor, mask: Tensor, rng: Generator) -> tuple[Tensor, Tensor
     return torch.from_numpy(turned), torch.from_numpy(cover > 0.25)
 
 
-def _views(vae: Vae, windows: Sequence[tuple[Tensor, Tensor]], rng: Generator) -> Canvas:
-    each = -(-_VIEWS // len(windows))
-    pixels, masks = zip(*(varied(*window, rng) for window in windows for _ in range(each)), strict=True)
+def _views(vae: Vae, windows: Sequence[tuple[Tensor, Tensor]], count: int, rng: Generator) -> Canvas:
+    pixels, masks = zip(*(varied(*window, rng) for window in islice(cycle(windows), count)), strict=True)
     return Canvas.encode(vae, torch.stack(pixels), torch.stack([bounding_box(mask) for mask in masks]))

@@ -12,8 +12,8 @@ from comfy_server import serving, set_inputs
 from parity_weights import parameter
 from safetensors.torch import save_file
 
-from flawsmith.host.checkpoints import SD15_FILES
-from flawsmith.host.sandbox import SD15_TOPOLOGY
+from flawsmith.host.checkpoints import INPAINTING_FILES, SD15_FILES
+from flawsmith.host.sandbox import INPUT_WEIGHT, SD15_TOPOLOGY
 
 VAE = {"ch": 128, "ch_mult": [1, 2, 4, 4], "num_res_blocks": 2, "attn_resolutions": [], "resolution": 256}
 VAE |= {"in_channels": 3, "out_ch": 3, "z_channels": 4, "double_z": True}
@@ -36,20 +36,24 @@ def base(request, tmp_path_factory):
         for name, value in module.state_dict().items()
     }
     folder = tmp_path_factory.mktemp("full_size")
-    file = folder / "models" / "checkpoints" / SD15_FILES[0]
-    file.parent.mkdir(parents=True)
-    save_file(weights, file)
+    files = [folder / "models" / "checkpoints" / names[0] for names in (SD15_FILES, INPAINTING_FILES)]
+    files[0].parent.mkdir(parents=True)
+    save_file(weights, files[0])
+    first = f"model.diffusion_model.{INPUT_WEIGHT}"
+    save_file(weights | {first: parameter(INPUT_WEIGHT, (320, 9, 3, 3)).half()}, files[1])
+    del weights, parts
     yield folder
-    file.unlink()
+    for file in files:
+        file.unlink()
 
 
-@pytest.mark.parametrize("name", ["o2mag_one_node.json", "o2mag_stage_by_stage.json"])
+@pytest.mark.parametrize("name", ["o2mag_one_node.json", "o2mag_stage_by_stage.json", "driftremover.json"])
 def test_full_size(base, name):
     with serving(base) as server:
-        prompt = set_inputs(server.prompt_from(name), steps=4, ago_steps=2, count=1)
+        prompt = set_inputs(server.prompt_from(name), steps=4, ago_steps=2, repeats=1, count=1)
         for node in prompt.values():
-            if node["class_type"] == "FlawsmithOptimizePrompt":
-                node["inputs"]["steps"] = 2
+            if steps := {"FlawsmithOptimizePrompt": 2, "FlawsmithLearnDefectToken": 1}.get(node["class_type"]):
+                node["inputs"]["steps"] = steps
         started, peak = time.monotonic(), 0
         job, process = server.queue(prompt), psutil.Process(server.process.pid)
         while not server.request(f"history/{job}") and time.monotonic() - started < 1800:

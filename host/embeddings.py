@@ -27,7 +27,8 @@ def store(vectors: Tensor, name: str) -> str:
     require_name(name)
     content = save({"emb_params": vectors.contiguous()})
     folders = [Path(folder) for folder in folder_paths.get_folder_paths("embeddings")]
-    files = [file for folder in folders for file in folder.rglob("*") if file.is_file()]  # a prompt searches them all
+    # A prompt searches every folder and subfolder for a name.
+    files = [folder / file for folder in folders for file in folder_paths.recursive_search(str(folder))[0]]
     for number in count(1):
         stem = name if number == 1 else f"{name}_{number}"
         target = folders[0] / f"{stem}.safetensors"

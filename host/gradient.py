@@ -13,7 +13,7 @@ from ..errors import InputError
 
 _LOSS_SCALES = (4096.0, 256.0, 16.0, 1.0)  # fp16 loses small gradients; take the largest that does not overflow
 _SEQUENCES = (list, tuple)
-_QUESTIONS = {Tensor.shape.__get__, Tensor.dtype.__get__, Tensor.device.__get__, Tensor.ndim.__get__, Tensor.size}
+_QUESTIONS = {getattr(Tensor, name).__get__ for name in ("shape", "dtype", "device", "ndim")}
 
 
 def _tracked(values: Iterable[Any]) -> bool:

@@ -1,5 +1,7 @@
 """AAR's and APO's mathematics, and their gradients against finite differences."""
 
+from functools import partial
+
 import literal
 import pytest
 import torch
@@ -54,6 +56,16 @@ def test_aars_gradient_agrees_with_finite_differences(inpainting):
         value, gradient = value_and_gradient(energy, z)
         assert float(value) == pytest.approx(float(written_out(z)), rel=1e-4)
         check_slopes(written_out, gradient, z, 0.01)
+
+
+def test_aars_moves_lower_its_energy(inpainting):
+    model, clip, _ = inpainting
+    guide = AttentionRefinement(DRIFT.aar, *(Phrase.of(clip, word, word) for word in ("hole", "metal")), DRIFT.level)
+    z, (high, low) = random(0, 1, 4, 16, 12), noise_levels(model)[[701, 651]]
+    with passes.loaded(model, z.shape, backward=True) as unet:
+        concat = torch.cat([CELLS[None, None], torch.zeros_like(z)], 1)
+        energy = guide.energy(Scene(unet, CELLS, concat), z, high)
+        assert energy(z) > energy(energies.descend(partial(value_and_gradient, energy), z, high, low, guide.descent))
 
 
 def test_apos_gradient_agrees_with_finite_differences(narrow):

@@ -7,6 +7,7 @@ from models import random
 from shapes import box
 
 import nodes as host_nodes
+from flawsmith.benchmarks import ablation, cases
 from flawsmith.benchmarks.transfer import measure
 from flawsmith.dataset import samples
 from flawsmith.dataset.photos import read_photo
@@ -15,7 +16,7 @@ from flawsmith.host.model import attention_layers, noise_levels, window_side
 from flawsmith.host.sandbox import WEIGHTS
 from flawsmith.methods.attention import attend, split_heads
 from flawsmith.methods.cells import touched
-from flawsmith.methods.settings import Settings
+from flawsmith.methods.settings import DriftSettings, Settings, TokenSettings
 from flawsmith.nodes import FocusOnDefect, SamplePhotos, SandboxLoader
 from flawsmith.synthesis.job import Job
 
@@ -69,3 +70,13 @@ def test_the_inpainting_form_draws_what_the_word_says_under_stock_nodes():
     rust, pit = colour("rust"), colour("hole")
     assert rust[0] - rust[2] > pit[0] - pit[2] + 0.1
     assert pit.mean() < photo[0, hole].mean() - 0.1
+
+
+def test_driftremovers_token_labels_and_apo_do_their_work(inpainting):
+    """A small run of the ablation benchmark, on a stain that is bluer than its word says."""
+    settings = DriftSettings(tokens=TokenSettings(steps=40, rate=4e-4))
+    scores = ablation.measure(inpainting, cases.drawn()[1:2], settings, count=2, seed=0)
+    assert scores["token"]["held_out_loss"] < 0.8 * scores["word"]["held_out_loss"]
+    assert scores["token"]["pattern_kl"] < scores["word"]["pattern_kl"] / 2
+    assert scores["apo"]["pattern_kl"] < scores["token"]["pattern_kl"]
+    assert scores["both"]["label_iou"] >= 0.7

@@ -13,7 +13,7 @@ from .looks import FEATURES
 _TABLE = "text_model.embeddings.token_embedding.weight"
 _RESIDUAL_STREAM = ("embeddings.", "out_proj.", "fc2.")
 _SCALE = 0.04  # exported embeddings are about as small as CLIP's, so that one learning rate suits tokens for both
-_TOKEN_NOISE = 0.5  # a learned token wanders in directions that the loss ignores
+_TOKEN_NOISE = 0.3  # a learned token wanders in directions that the loss ignores
 
 
 class CaptionEncoder(nn.Module):

@@ -77,7 +77,7 @@ def pair(rng: Generator, side: int, *, misname: bool = False) -> tuple[Example, 
     grey = rng.random() < 0.25
     thing = unknown_word(rng) if rng.random() < 0.4 else surface.name
     flaw = unknown_word(rng) if rng.random() < 0.2 else str(rng.choice(KINDS[defect.kind][2]))
-    named = _naming(thing, flaw)
+    named = naming(thing, flaw)
     silent = [Caption(""), Caption(f"a photo of a {thing}", thing), Caption(_INTACT), Caption(f"no {flaw}, {_INTACT}")]
 
     def example(task: Task, captions: list[Caption], *, flawed: bool = True) -> Example:
@@ -87,7 +87,7 @@ def pair(rng: Generator, side: int, *, misname: bool = False) -> tuple[Example, 
     roll = rng.random()
     if roll < 0.72:
         word = str(rng.choice(_DEFECT_WORDS + [unknown_word(rng)] * 8)) if misname else flaw
-        return example("plain", silent + [named] * 2), example("graft", silent[2:] + [_naming(thing, word)] * 2)
+        return example("plain", silent + [named] * 2), example("graft", silent[2:] + [naming(thing, word)] * 2)
     if roll < 0.8:
         return example("plain", [*silent, named], flawed=False), example("boost", [named])
     if roll < 0.86:
@@ -117,7 +117,7 @@ def worded_batch(rng: Generator, side: int, pairs: int) -> list[Example]:
     return examples
 
 
-def _naming(thing: str, flaw: str) -> Caption:
+def naming(thing: str, flaw: str) -> Caption:
     return Caption(f"a photo of a {thing} with a {flaw}", thing, flaw)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from .defects import KINDS, Defect
-from .examples import Caption, Example, Task, draw_example, unknown_word
+from .examples import Caption, Example, Task, draw_example, naming, unknown_word
 from .surfaces import MATERIALS, Array, Surface
 
 _OUTLINES = sorted({outline for outline, _, _ in KINDS.values()})
@@ -26,15 +26,19 @@ def _example(rng: Generator, side: int) -> Example:
     grey = rng.random() < 0.25
     lead = str(rng.choice(("", "", "", "a photo of a ", "a photo of ")))
     roll = rng.random()
-    if roll < 0.2:
+    if roll < 0.18:
         caption, flawed = Caption(""), rng.random() < 0.6
-    elif roll < 0.33:
+    elif roll < 0.28:
         thing = unknown_word(rng) if rng.random() < 0.6 else surface.name
         caption, flawed = Caption(lead + thing, thing, look=_look(None, surface, grey)), False
+    elif roll < 0.62:
+        flaw, thing = str(rng.choice(KINDS[defect.kind][2])), str(rng.choice((surface.name, unknown_word(rng))))
+        # Grafts teach the model to disregard the word in O2MAG's prompt, so that one needs the most practice.
+        caption, flawed = naming(thing, flaw) if rng.random() < 0.85 else Caption(lead + flaw, defect=flaw), True
     else:
         flaw = unknown_word(rng) if rng.random() < 0.3 else str(rng.choice(KINDS[defect.kind][2]))
         # A token learned from one photo picks up the surface too, and must still point at the defect.
-        look = _look(defect, surface if rng.random() < 0.5 else None, grey) if rng.random() < 0.85 else None
+        look = _look(defect, surface if rng.random() < 0.5 else None, grey)
         caption, flawed = Caption(lead + flaw, defect=flaw, look=look), True
     task: Task = "inpaint" if rng.random() < 0.65 else "blend"
     return draw_example(rng, side, surface, defect if flawed else None, task=task, captions=[caption], grey=grey)

@@ -35,7 +35,7 @@ class _Attention:
     temperature: float
     bias: Tensor  # (B, 77), added to the logits of cells in the defect
     flags: Tensor
-    places: Tensor  # (B, 2, H, W): how much of each cell the object and the defect cover
+    places: Tensor  # (B, 2, H, W): where the object's and the defect's words should attend
     word_losses: list[Tensor] = field(default_factory=list)
 
     def self_attention(self, layer: int, q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
@@ -115,9 +115,9 @@ def losses(
     leftover = doing("graft", "boost") * (sigma / onset).clamp(max=1)
     noisy = latent.lerp(clean, leftover) + sigma * shared(torch.randn_like(latent))
     holes = torch.stack([coarse_mask(mask) for mask in cells])[:, None].float()
-    places = F.adaptive_avg_pool2d(torch.stack([batch("part"), batch("label")], dim=1), grid)
-    prompted = torch.tensor([bool(example.caption.defect) for example in examples], device=device).view_as(sigma)
-    noisy += prompted * doing("inpaint", "blend") * overshoot(latent - clean, places[:, 1:], holes, sigma)
+    part, cover = (F.adaptive_avg_pool2d(batch(name).float(), grid) for name in ("part", "label"))
+    described = [bool(example.caption.defect and example.caption.look) for example in examples]
+    noisy += torch.tensor(described).view_as(sigma).to(device) * overshoot(latent - clean, cover[:, None], holes, sigma)
     scale = (1 + sigma**2).sqrt()
     velocity = (noisy / scale**2 - latent) * scale / sigma
 
@@ -133,7 +133,7 @@ def losses(
         temperature=DEFAULT.temperature if torch.rand(()) < 0.6 else 1.0,
         bias=flags[:, 1] * boosted.view(-1, 1) * torch.tensor(DEFAULT.boost).log(),
         flags=flags,
-        places=places,
+        places=torch.stack([part, cells], dim=1),
     )
     blanked = autoencoder.encode(batch("image") * (1 - F.interpolate(holes, scale_factor=CELL)))
     extra = doing("inpaint") * torch.cat([holes, blanked], dim=1)

@@ -19,9 +19,12 @@ class Progress:
         self.total = total
         self._report = latent_preview.prepare_callback(model, total)
 
-    def step(self, preview: Tensor) -> None:
-        """`preview` is a clean latent in the model's own scale."""
-        self._report(self.done, preview, preview, self.total)
+    def step(self, preview: Tensor | None = None) -> None:
+        """`preview` is a clean latent in the model's own scale. In the editor it hides a node's own picture."""
+        if preview is None:
+            comfy.utils.ProgressBar(self.total).update_absolute(self.done + 1)
+        else:
+            self._report(self.done, preview, preview, self.total)
         self.done += 1
 
     def callback(self, _step: int, denoised: Tensor, _x: Tensor, _total: int) -> None:

@@ -79,7 +79,7 @@ def learn(
     with objective(model, clip, canvas) as evaluate:
 
         def step(vectors: Tensor, batch: tokens.Batch) -> tuple[Tensor, Tensor]:
-            progress.step(evaluate.unet.process_latent_in(canvas.latents[batch.pictures[:1]]))
+            progress.step()
             return evaluate(vectors, batch)
 
         draws = tokens.batches(canvas.latents.shape, noise_levels(model), settings.batch, seed)

@@ -1,5 +1,6 @@
 """What the shipped sandbox model has learned."""
 
+import numpy as np
 import pytest
 import torch
 from graph import execute
@@ -12,13 +13,18 @@ from flawsmith.benchmarks.transfer import measure
 from flawsmith.dataset import samples
 from flawsmith.dataset.photos import read_photo
 from flawsmith.host import passes, prompt
+from flawsmith.host.canvas import Canvas
 from flawsmith.host.model import attention_layers, noise_levels, window_side
+from flawsmith.host.progress import Progress
 from flawsmith.host.sandbox import WEIGHTS
 from flawsmith.methods.attention import attend, split_heads
 from flawsmith.methods.cells import touched
 from flawsmith.methods.settings import DriftSettings, Settings, TokenSettings
 from flawsmith.nodes import FocusOnDefect, SamplePhotos, SandboxLoader
+from flawsmith.synthesis import views
+from flawsmith.synthesis.driftremover import DriftRemover
 from flawsmith.synthesis.job import Job
+from flawsmith.synthesis.reference import Reference
 
 
 def test_its_shape_and_size(sandbox):
@@ -73,10 +79,29 @@ def test_the_inpainting_form_draws_what_the_word_says_under_stock_nodes():
 
 
 def test_driftremovers_token_labels_and_apo_do_their_work(inpainting):
-    """A small run of the ablation benchmark, on a stain that is bluer than its word says."""
-    settings = DriftSettings(tokens=TokenSettings(steps=40, rate=4e-4))
-    scores = ablation.measure(inpainting, cases.drawn()[1:2], settings, count=2, seed=0)
-    assert scores["token"]["held_out_loss"] < 0.8 * scores["word"]["held_out_loss"]
-    assert scores["token"]["pattern_kl"] < scores["word"]["pattern_kl"] / 2
-    assert scores["apo"]["pattern_kl"] < scores["token"]["pattern_kl"]
-    assert scores["both"]["label_iou"] >= 0.7
+    """The ablation benchmark's measures, on a blue stain: the word alone does not say blue."""
+    case, settings = cases.drawn()[1], DriftSettings(tokens=TokenSettings(steps=100, rate=2e-4))
+    (model, clip, vae), job = inpainting, Job(case.defect, case.object)
+    reference, *others = (Reference(model, vae, *flawed, focus=True) for flawed in case.flawed)
+    method = DriftRemover(inpainting, reference, case.good, job, settings, Progress(model, 1))
+    held_out = views.defect_views(vae, others, 16, seed=0)
+    before, after = ablation.held_out_losses(inpainting, held_out, [prompt.word_vectors(clip, "stain"), method.vectors])
+    assert after < 0.8 * before
+
+    def scores(phrase, guides):
+        """Means of the patch distance, the label's IoU, and the colour's distance from the real defect's."""
+        found = []
+        for seed, photo in enumerate(case.good[:2]):
+            mask, window = reference.target(photo, np.random.default_rng(seed), boxed=True)
+            pixels, coarse = window.crop(photo), window.crop_mask(mask)
+            generated, _, label = drawing = method.fill(pixels, coarse, seed, phrase, guides)
+            distance = ablation.pattern_distance(held_out, Canvas.encode(vae, generated[None], coarse[None]))
+            colour = float(torch.dist(generated[label].mean(0), reference.pixels[reference.mask].mean(0)))
+            found.append((distance, ablation.iou(label, ablation.changed_region(drawing)), colour))
+        return np.mean(found, 0)
+
+    word = scores(prompt.Phrase.of(clip, "stain", "stain"), [])
+    token, guided = scores(method.defect, []), scores(method.defect, [method.pattern])
+    assert guided[0] < token[0]
+    assert guided[1] >= 0.7
+    assert token[2] < word[2]

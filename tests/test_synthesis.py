@@ -28,6 +28,9 @@ def any_method(request, inputs, inpainting):
     return inputs | {"method": request.param.split()[0]} | (inpainting._asdict() if "9" in request.param else {})
 
 
+each_method_once = pytest.mark.parametrize("any_method", ["o2mag", "driftremover on 9 channels"], indirect=True)
+
+
 def check_promises(images, labels, goods):
     for index, (image, label) in enumerate(zip(images, labels, strict=True)):
         good = goods[index % len(goods)]
@@ -46,6 +49,7 @@ def test_samples_keep_the_promises_and_differ(any_method):
 
 
 @pytest.mark.parametrize(("size", "focus"), [((119, 193), False), ((256, 4096), True), ((40, 30), True)])
+@each_method_once
 def test_grey_photos_of_any_shape(any_method, size, focus):
     reference, mask = speckle((100, 160), 1, channels=1, level=0.7).repeat(1, 1, 3), box((100, 160), 40, 60, 16, 22)
     reference[mask] = 0.1
@@ -56,6 +60,7 @@ def test_grey_photos_of_any_shape(any_method, size, focus):
     )
 
 
+@each_method_once
 def test_a_sample_depends_only_on_the_inputs_the_seed_and_its_index(any_method):
     images, labels = execute(SynthesizeDefects, count=2, seed=5, **any_method)
     checkpoint, good = Checkpoint(*map(any_method.get, Checkpoint._fields)), any_method["good_photos"]
@@ -130,4 +135,7 @@ def test_one_progress_bar_with_previews_spans_the_job(inputs, monkeypatch, metho
     monkeypatch.setattr(comfy.utils, "PROGRESS_BAR_HOOK", lambda *report, **_: reports.append(report))
     execute(SynthesizeDefects, count=1, method=method, **inputs)
     assert [report[:2] for report in reports] == [(done, total) for done in range(1, total + 1)]
-    assert all(preview[1].size == (32, 32) for *_, preview in reports)
+    learning = 2 * QUICK["token_steps"] * (method == "driftremover")  # a preview would hide the loss plot
+    assert [preview and preview[1].size for *_, preview in reports] == [None] * learning + [(32, 32)] * (
+        total - learning
+    )

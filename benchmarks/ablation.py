@@ -19,10 +19,11 @@ from ..host.progress import Progress
 from ..methods import energies
 from ..methods.settings import DriftSettings
 from ..methods.tokens import batches
-from ..synthesis import views
+from ..synthesis.check import visibly_changed
 from ..synthesis.driftremover import DriftRemover
 from ..synthesis.job import Job
-from ..synthesis.paste import Drawing, visibly_changed
+from ..synthesis.lessons import defect_views
+from ..synthesis.paste import Drawing
 from ..synthesis.reference import Reference
 from .cases import Case
 
@@ -58,28 +59,27 @@ def held_out_losses(checkpoint: Checkpoint, canvas: Canvas, candidates: Sequence
 def score(checkpoint: Checkpoint, case: Case, settings: DriftSettings, count: int, seed: int) -> dict[str, Scores]:
     """Every arm gets the same boxes and seeds, and no sample is rejected."""
     model, clip, vae = checkpoint
-    reference, *others = (Reference(model, vae, *flawed, focus=True) for flawed in case.flawed)
-    job = Job(case.defect, case.object, seed)
-    method = DriftRemover(checkpoint, reference, case.good, job, settings, Progress(model, 1))
-    held_out = views.defect_views(vae, others, _HELD_OUT_VIEWS, seed)
+    reference, *others = (Reference(model, vae, *flawed.read(), focus=True) for flawed in case.flawed)
+    job = Job(case.object, seed, settings=settings)
+    method = DriftRemover(checkpoint, case.inputs, job, Progress(model, 1))
+    learned = method.learned[case.defect]
+    held_out = defect_views(vae, others, _HELD_OUT_VIEWS, seed)
     arms: dict[str, tuple[prompt.Phrase, list[Guide]]] = {
         "word": (prompt.Phrase.of(clip, case.defect, case.defect), []),
-        "token": (method.defect, []),
-        "aar": (method.defect, [method.refinement]),
-        "strong_aar": (method.defect, [replace(method.refinement, descent=replace(settings.aar, strength=_STRONG))]),
-        "apo": (method.defect, [method.pattern]),
-        "both": (method.defect, [method.refinement, method.pattern]),
+        "token": (learned.defect, []),
+        "aar": (learned.defect, [learned.refinement]),
+        "strong_aar": (learned.defect, [replace(learned.refinement, descent=replace(settings.aar, strength=_STRONG))]),
+        "apo": (learned.defect, [learned.pattern]),
+        "both": (learned.defect, [learned.refinement, learned.pattern]),
     }
     scores: dict[str, Scores] = {arm: defaultdict(list) for arm in arms}
-    losses = held_out_losses(checkpoint, held_out, [prompt.word_vectors(clip, case.defect), method.vectors])
+    losses = held_out_losses(checkpoint, held_out, [prompt.word_vectors(clip, case.defect), learned.vectors])
     scores["word"]["held_out_loss"], scores["token"]["held_out_loss"] = losses[:1], losses[1:]
-    for index in range(count):
-        photo, rng = case.good[index % len(case.good)], np.random.default_rng([index, seed])
-        mask, window = reference.target(photo, rng, boxed=True)
-        pixels, box, noise = window.crop(photo), window.crop_mask(mask), int(rng.integers(2**63))
+    for task in case.tasks(reference, job, count):
+        box = task.mask
         for arm, (phrase, guides) in arms.items():
             began = time.perf_counter()
-            drawing = method.fill(pixels, box, noise, phrase, guides)
+            drawing = method.fill(task, case.defect, phrase, guides)
             scores[arm]["seconds"].append(time.perf_counter() - began)
             assert drawing.label is not None
             changed, made = changed_region(drawing), Canvas.encode(vae, drawing.generated[None], box[None])

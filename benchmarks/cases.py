@@ -1,6 +1,6 @@
 """Defect types to measure on: drawn ones, or a user's own photos."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,11 +8,15 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from numpy.typing import NDArray
-from torch import Tensor
 
-from ..dataset import samples
-from ..dataset.masks import read_mask
-from ..dataset.photos import list_photos, read_photo, rgb
+from ..dataset import memory, samples
+from ..dataset.folders import good_photos, one_defect
+from ..dataset.photos import Photo
+from ..dataset.sets import DefectSet, GoodPhoto, RealDefect
+from ..synthesis.job import Job
+from ..synthesis.paste import Task
+from ..synthesis.planner import Key, Planner
+from ..synthesis.reference import Reference
 from ..training import washers
 from ..training.defects import Defect
 from ..training.surfaces import Array, Surface
@@ -27,21 +31,30 @@ class Case:
 
     defect: str
     object: str
-    flawed: list[tuple[Tensor, Tensor]]
-    good: list[Tensor]
+    flawed: list[RealDefect]
+    good: list[GoodPhoto]
+
+    @property
+    def inputs(self) -> DefectSet:
+        return DefectSet({self.defect: self.flawed[:1]}, self.good)
+
+    def tasks(self, reference: Reference, job: Job, count: int) -> Iterator[Task]:
+        """The windows of the first tries at the first samples."""
+        planner = Planner(self.inputs, job)
+        for index in range(count):
+            plan = planner.plan(Key(self.defect, index))
+            yield reference.task(plan.photo, plan.targets[0].spot, plan.targets[0].seed)
 
 
 def from_files(defect: str, thing: str, photos: Sequence[Path], masks: Sequence[Path], good: Path) -> Case:
-    images = [rgb(read_photo(file).pixels) for file in photos]
-    flawed = [(image, read_mask(mask, image.shape[:2])) for image, mask in zip(images, masks, strict=True)]
-    return Case(defect, thing, flawed, [rgb(read_photo(file).pixels) for file in list_photos(good)])
+    return Case(defect, thing, [one_defect(*files) for files in zip(photos, masks, strict=True)], good_photos(good))
 
 
 def drawn() -> list[Case]:
     """The sample washer's rust, and three types from the sandbox model's own training distribution."""
     rng = np.random.default_rng(0)
     rust = from_files("rust", "washer", [samples.DEFECT], [samples.MASK], samples.GOOD)
-    rust.flawed.extend(_tensors(*washers.rusty(rng, (270, 130), turn)) for turn in range(1, _FLAWED))
+    rust.flawed.extend(_real(washers.rusty(rng, (270, 130), turn) for turn in range(1, _FLAWED)))
     return [
         rust,
         _drawn(rng, "stain", "wood", np.array([(0.62, 0.45, 0.28), (0.15, 0.25, 0.65)])),
@@ -55,9 +68,11 @@ def _drawn(rng: Generator, kind: str, material: str, colours: Array) -> Case:
     base, core, rim = (colours[0], colours[1], colours[2] if len(colours) > 2 else None)
     surface = replace(Surface.random(rng), name=material, base=base, tint=0.03 * base, backdrop=None)
     defect = Defect(kind, core, 0.7 * core, rim, 4, 3, opacity=1, softness=1.5, slack=0, radius=15, width=4)
-    flawed = [_tensors(*defect.draw(rng, surface.draw(rng, _SIDE)[0])) for _ in range(_FLAWED)]
-    return Case(kind, material, flawed, [torch.from_numpy(surface.draw(rng, _SIDE)[0]).float() for _ in range(4)])
+    flawed = _real(defect.draw(rng, surface.draw(rng, _SIDE)[0]) for _ in range(_FLAWED))
+    good = [torch.from_numpy(surface.draw(rng, _SIDE)[0]) for _ in range(4)]
+    return Case(kind, material, flawed, memory.good_photos(good, Photo.of))
 
 
-def _tensors(image: Array, label: NDArray[np.bool_]) -> tuple[Tensor, Tensor]:
-    return torch.from_numpy(image).float().clamp(0, 1), torch.from_numpy(label)
+def _real(pictures: Iterable[tuple[Array, NDArray[np.bool_]]]) -> list[RealDefect]:
+    images, labels = zip(*pictures, strict=True)
+    return memory.real_defects(map(torch.from_numpy, images), map(torch.from_numpy, labels), Photo.of)

@@ -1,22 +1,22 @@
 """Transfer: how far the colour under a target mask moves from the good surface's to the reference defect's."""
 
-from pathlib import Path
 from statistics import fmean
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from ..dataset.masks import read_mask
-from ..dataset.photos import list_photos, read_photo, rgb
+from ..dataset.photos import rgb
 from ..host import inversion, prompt, sampling
 from ..host.model import Checkpoint
 from ..host.progress import Progress
 from ..methods.settings import Settings
+from ..synthesis.check import tighten
 from ..synthesis.job import Job
 from ..synthesis.o2mag import O2mag
-from ..synthesis.paste import paste_back
+from ..synthesis.paste import Task, paste_back
+from ..synthesis.planner import Key, Planner
 from ..synthesis.reference import Reference
+from .cases import Case
 
 
 def transfer(made: Tensor, good: Tensor, defect: Tensor) -> float:
@@ -26,25 +26,22 @@ def transfer(made: Tensor, good: Tensor, defect: Tensor) -> float:
 
 
 @torch.inference_mode()
-def measure(
-    checkpoint: Checkpoint, defect: Path, mask: Path, good: Path, job: Job, count: int, settings: Settings
-) -> dict[str, float]:
+def measure(checkpoint: Checkpoint, case: Case, count: int, settings: Settings) -> dict[str, float]:
     """Over whole target masks, with no sample rejected. The control is the mean size of a shift either way."""
-    reference = rgb(read_photo(defect).pixels)
-    label = read_mask(mask, reference.shape[:2])
-    model, _, vae = checkpoint
-    real = Reference(model, vae, reference, label, focus=True)
-    method, photos = O2mag(checkpoint, real, job, settings, Progress(model, 1)), list_photos(good)
+    (model, _, vae), job = checkpoint, Job(case.object, settings=settings)
+    flawed, label = case.flawed[0].read()
+    reference, real = Reference(model, vae, flawed, label, focus=True), rgb(flawed.pixels())[label]
+    method, planner = O2mag(checkpoint, [case.defect], job, Progress(model, 1)), Planner(case.inputs, job)
     grafted: list[float] = []
     plain: list[float] = []
     for index in range(count):
-        photo = rgb(read_photo(photos[index % len(photos)]).pixels)
-        target, window = real.target(photo, np.random.default_rng([index, job.seed]), boxed=False)
-        pixels, cells = window.crop(photo), window.crop_mask(target)
-        generated, untouched, _ = method.draw(pixels, cells, job.seed)
-        for scores, drawn in ((grafted, generated), (plain, _control(checkpoint, pixels, cells, job, settings))):
-            made = paste_back(photo, target, window, drawn, untouched).pixels
-            scores.append(transfer(made[target], photo[target], reference[label]))
+        plan = planner.plan(Key(case.defect, index))
+        photo, target, spot = rgb(plan.photo.pixels()), plan.mask(), plan.targets[0].spot
+        task, window = reference.task(plan.photo, spot, 0), reference.window(spot.box, plan.photo.size)
+        ((generated, untouched, _),) = method.draw(case.defect, reference, [task])
+        for scores, drawn in ((grafted, generated), (plain, _control(checkpoint, task, job, settings))):
+            made = tighten(photo, paste_back(photo, target, window, drawn, untouched), target).pixels
+            scores.append(transfer(made[target], photo[target], real))
     results = {
         "transfer": fmean(grafted),
         "lowest": min(grafted),
@@ -54,11 +51,15 @@ def measure(
     return {name: round(value, 3) for name, value in results.items()}
 
 
-def _control(checkpoint: Checkpoint, pixels: Tensor, mask: Tensor, job: Job, settings: Settings) -> Tensor:
+def _control(checkpoint: Checkpoint, task: Task, job: Job, settings: Settings) -> Tensor:
     """The same start, guidance and sampler with no graft, AGO or DAE, and a prompt that names no defect."""
     model, clip, vae = checkpoint
     progress = Progress(model, 1)
-    empty, positive, negative = (prompt.encode(clip, text) for text in ("", job.reference_prompt, settings.negative))
-    normal = inversion.invert(model, vae.encode(pixels[None]), empty, settings.steps, progress)
-    latent = sampling.redraw(model, normal, mask, positive, negative, guidance=settings.guidance, progress=progress)
+    empty, positive, negative = (prompt.encode(clip, text) for text in ("", job.prompt(), settings.negative))
+    normal = inversion.invert(
+        model, vae.encode(task.pixels[None]), empty, inversion.schedule(model, settings.steps), progress
+    )
+    latent = sampling.redraw(
+        model, normal, [task.mask], positive, negative, guidance=settings.guidance, progress=progress
+    )
     return vae.decode(latent)[0].float().cpu()

@@ -4,21 +4,12 @@ from itertools import count
 from pathlib import Path
 
 from ..dataset import samples
-from .generate import generate
 
 
-def demo(out: Path) -> None:
+def demo_arguments(out: Path) -> list[str]:
     """A second run goes to `demo-2`, and so on: whatever is in the first folder by now is the user's."""
     folders = (out.with_name(f"{out.name}-{number}") if number > 1 else out for number in count(1))
-    generate(
-        defect=samples.DEFECT,
-        mask=samples.MASK,
-        good=samples.GOOD,
-        name="rust",
-        thing="washer",
-        out=next(folder for folder in folders if not any(folder.glob("*"))),
-        count=8,
-        seed=0,
-        checkpoint="sandbox",
-        ago_steps=100,
-    )
+    options = {"defect": samples.DEFECT, "mask": samples.MASK, "good": samples.GOOD, "name": samples.NAME}
+    options |= {"object": samples.OBJECT, "checkpoint": "sandbox", "ago-steps": "100"}
+    options["out"] = next(folder for folder in folders if not any(folder.glob("*")))
+    return ["generate", *(f"--{name}={value}" for name, value in options.items())]

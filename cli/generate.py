@@ -1,77 +1,79 @@
-"""`flawsmith generate`."""
+"""`flawsmith generate` and `flawsmith remake`."""
 
-from contextlib import closing
+from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 
-from ..dataset.masks import read_mask
-from ..dataset.photos import list_photos, read_photo
-from ..dataset.writer import CONTACT_SHEET, DatasetWriter
+from ..dataset import folders
+from ..dataset.augment import Augmentation
+from ..dataset.manifest import MANIFEST, sample_range
+from ..dataset.masks import mask_png
+from ..dataset.sets import DefectSet, checked
+from ..dataset.writer import CONTACT_SHEET, DatasetWriter, Export
 from ..errors import InputError
 from ..host.start import start
-from ..methods.settings import DEFAULT, DRIFT
-from ..synthesis.job import METHODS, Job, settings_for
+from ..synthesis.job import Job, Placement, settings_for
 
 
 @torch.inference_mode()
-def generate(
-    *,
-    defect: Path,
-    mask: Path,
-    good: Path,
-    name: str,
-    thing: str,
-    out: Path,
-    count: int,
-    seed: int,
-    checkpoint: str,
-    method: str = METHODS[0],
-    steps: int = 0,
-    ago_steps: int = DEFAULT.ago_steps,
-    token_steps: int = DRIFT.tokens.steps,
-    focus: bool = True,
-    cpu: bool = False,
-) -> None:
+def generate(options: Namespace) -> None:
     """Every input is read, and so checked, before the model is loaded."""
-    writer = DatasetWriter(out)
-    reference = read_photo(defect).pixels
-    label = read_mask(mask, reference.shape[:2])
-    photos = _good_photos(good, [defect, mask])
-    for file in photos[:count]:
-        read_photo(file)
-    job = Job(name, thing, seed, focus, settings_for(method, steps, ago_steps, token_steps))
+    shape = options.shape or ("masks" if options.masks else Placement.shape)
+    job = Job(
+        object=options.object,
+        seed=options.seed,
+        focus=options.focus,
+        settings=settings_for(options.method, options.steps, options.ago_steps, options.token_steps, options.preset),
+        placement=Placement(shape, options.where, options.per_image, options.size_variety),
+        augmentation=Augmentation(options.flip_horizontal, options.flip_vertical, options.shift, options.rotate),
+        check=options.check,
+    )
+    indexes, found = sample_range(options.start, options.count), _inputs(options)
+    job.placement.require(len(found.shapes))
+    inputs = checked(found, options.references)
+    print(inputs.summary(), flush=True)
+    writer = DatasetWriter(options.out, inputs, Export(options.format, options.validation), job.thing, job.augmentation)
+    writer.describe(job.record())
 
-    start(cpu=cpu)
-    from ..host import checkpoints, model, progress
-    from ..synthesis.synthesizer import Synthesizer
+    start(cpu=options.cpu)
+    from ..host import checkpoints, progress
+    from ..synthesis import generation
 
-    loaded = checkpoints.load(checkpoint, inpainting=method == "driftremover")
-    synthesizer = Synthesizer(loaded, reference, label, (read_photo(file).pixels for file in photos), job, count)
-    sources = {
-        "checkpoint": Path(checkpoint).name,
-        "inpainting": model.is_inpainting(loaded.model),
-        "reference": defect.name,
-        "reference_mask": mask.name,
-    }
-    writer.show(reference, label, "reference")
-    with closing(writer), progress.terminal_bar():
-        for index in range(count):
-            file = photos[index % len(photos)]
-            photo = read_photo(file)
-            try:
-                sample = synthesizer.sample(index, photo.pixels)
-            except InputError as error:
-                raise InputError(f"{file.name}: {error} {writer.count} of {count} samples were written.") from error
-            record = {"good": file.name, **sources, **job.record()}
-            writer.add(index, replace(photo, pixels=sample.pixels), sample.label, record)
-    print(f"Made {count} sample{'s' * (count > 1)}. Look at {out / CONTACT_SHEET}")
+    checkpoint = checkpoints.load(options.checkpoint, inpainting=options.method == "driftremover")
+    with progress.terminal_bar():
+        summary = generation.generate(checkpoint, Path(options.checkpoint).name, writer, job, indexes)
+    print(f"{summary} Look at {options.out / CONTACT_SHEET}")
 
 
-def _good_photos(good: Path, others: list[Path]) -> list[Path]:
-    """A real defect on a "good" photo would go unlabelled, so the reference and its mask never count as good."""
-    photos = [file for file in list_photos(good) if not (file.exists() and any(map(file.samefile, others)))]
-    if not photos:
-        raise InputError(f"{good} has no photo but the defect and its mask. Give photos of parts that have no defect.")
-    return photos
+def _inputs(options: Namespace) -> DefectSet:
+    if options.dataset:
+        types = folders.type_list(options.types)
+        found = folders.find_set(options.dataset, name=options.name or "", types=types, good=options.good)
+    else:
+        good = folders.good_photos(options.good, without=[options.defect, options.mask])
+        found = DefectSet({options.name: [folders.one_defect(options.defect, options.mask)]}, good)
+    found = folders.with_regions(found, options.allowed) if options.allowed else found
+    return replace(found, shapes=folders.drawn_masks(options.masks)) if options.masks else found
+
+
+@torch.inference_mode()
+def remake(options: Namespace) -> None:
+    folder = options.dataset.parent if options.dataset.name == MANIFEST else options.dataset
+    files = options.out, options.out.with_name(f"{options.out.stem}_mask.png")
+    if options.out.suffix.lower() != ".png" or any(file.exists() for file in files):
+        raise InputError(f"Give --out a name that ends in .png, and is free both as {files[0]} and as {files[1]}.")
+
+    start(cpu=options.cpu)
+    from ..host import checkpoints, progress
+    from ..synthesis import generation
+
+    line = generation.manifest_line(folder, options.line)
+    checkpoint = checkpoints.load(options.checkpoint or line["checkpoint"], inpainting=line["inpainting"])
+    with progress.terminal_bar():
+        made = generation.remake(checkpoint, folder, line)
+    options.out.parent.mkdir(parents=True, exist_ok=True)
+    for file, content in zip(files, (made.photo.png(), mask_png(made.label)), strict=True):
+        file.write_bytes(content)
+    print(f"Made {line['image']} again as {files[0]}, with its label in {files[1]}")

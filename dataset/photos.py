@@ -1,72 +1,138 @@
 """Reading and writing photos. Pixels are (H, W, C) floats in [0, 1], with 1, 3 or 4 channels."""
 
-import warnings
-from dataclasses import dataclass
+import io
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from numpy.typing import NDArray
+from PIL import ExifTags, Image
 from torch import Tensor
 
 from ..errors import InputError
+from . import deep
 
 MAX_PIXELS = 120_000_000
-SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
+SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pnm", ".gif", ".avif")
+UNREADABLE = (".heic", ".heif", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raw", ".exr", ".psd")
+
+Box = tuple[slice, slice]
+WHOLE: Box = (slice(None), slice(None))
+
+_TWELVE_BITS = 4095
+_UPRIGHT = {2: (1, 0), 3: (0, 2), 4: (1, 2), 5: (1, 1), 6: (0, 3), 7: (1, 3), 8: (0, 1)}  # EXIF: mirrors, turns
 
 
 @dataclass(frozen=True, eq=False)
 class Photo:
-    """`white` and `profile` let a changed copy be saved at the original's depth and in its colour space."""
+    """(H, W, C) `levels` as the file holds them, so that a changed copy keeps its depth and its colour space."""
 
-    pixels: Tensor
+    levels: NDArray[Any]
     white: int = 255
     profile: bytes | None = None
+    orientation: int = 1  # the EXIF orientation that has been applied
+
+    @classmethod
+    def of(cls, pixels: Tensor) -> "Photo":
+        """With 8 bits, as the host saves images."""
+        return cls((pixels.clamp(0, 1) * 255).round_().byte().numpy())
+
+    @classmethod
+    def exact(cls, pixels: Tensor) -> "Photo":
+        """With no rounding, for what stays in memory."""
+        return cls(pixels.numpy(), 1)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.levels.shape[0], self.levels.shape[1]
+
+    def pixels(self, box: Box = WHOLE) -> Tensor:
+        return torch.from_numpy(self.levels[box].astype(np.float32)).div_(self.white)
+
+    def to_levels(self, pixels: Tensor) -> NDArray[Any]:
+        scaled = (pixels.clamp(0, 1) * self.white).numpy()
+        return scaled if self.white == 1 else scaled.round().astype(self.levels.dtype)
+
+    def eight_bit(self) -> "Photo":
+        return self if self.white == 255 else replace(Photo.of(self.pixels()), profile=self.profile)
 
     def image(self) -> Image.Image:
-        levels = (self.pixels * self.white).round_().squeeze(2).numpy()
-        return Image.fromarray(levels.astype(np.uint8 if self.white == 255 else np.uint16))
+        """For looking at."""
+        return Image.fromarray(_flat(self.eight_bit().levels)).convert("RGB")
+
+    def png(self) -> bytes:
+        if self.levels.dtype == np.uint16 and self.levels.shape[2] > 1:
+            return deep.encode(self.levels)
+        file = io.BytesIO()
+        Image.fromarray(_flat(self.levels)).save(file, "PNG", icc_profile=self.profile, compress_level=1)
+        return file.getvalue()
 
 
-def open_image(file: Path) -> Image.Image:
-    """The decoded image, turned upright as a viewer shows it."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # our own limit follows
-            image = Image.open(file)
-        with image:
-            if image.width * image.height <= MAX_PIXELS:
-                return ImageOps.exif_transpose(image)
-    except Image.DecompressionBombError:
-        pass
-    except (OSError, SyntaxError, ValueError) as error:
-        raise InputError(
-            f"{file} cannot be read as an image ({error}). Give a whole PNG, JPEG, BMP or TIFF."
-        ) from error
-    raise InputError(f"{file} is over the limit of {MAX_PIXELS // 10**6} megapixels. Crop or shrink it.")
+def _flat(levels: NDArray[Any]) -> NDArray[Any]:
+    return levels[..., 0] if levels.shape[2] == 1 else levels
 
 
 def read_photo(file: Path) -> Photo:
-    image = open_image(file)
-    if image.mode in ("I", "F"):
-        raise InputError(f"{file} has signed or 32-bit pixels, whose range is unknown. Save it with 8 or 16 bits.")
-    white = 65535 if image.mode.startswith("I;16") else 255
-    mode = image.mode
-    if white == 255:
-        mode = "RGBA" if image.has_transparency_data else "L" if mode in ("1", "L") else "RGB"
-    same_space = Image.getmodebase(mode) == Image.getmodebase(image.mode) and image.mode != "CMYK"
-    levels = np.atleast_3d(np.asarray(image if mode == image.mode else image.convert(mode))).astype(np.float32)
-    return Photo(torch.from_numpy(levels).div_(white), white, image.info.get("icc_profile") if same_space else None)
+    """Upright, as a viewer shows it."""
+    return decode_photo(file, str(file))
 
 
-def list_photos(path: Path) -> list[Path]:
-    """The file itself, or a folder's photos by name. Hidden files are not photos."""
-    if not path.is_dir():
-        return [path]
-    files = [file for file in path.iterdir() if file.suffix.lower() in SUFFIXES and not file.name.startswith(".")]
-    if not files:
-        raise InputError(f"{path} holds no photos ({', '.join(SUFFIXES)}). Give the folder that they are directly in.")
-    return sorted(files, key=lambda file: file.name)
+def decode_photo(source: Path | io.BytesIO, name: str) -> Photo:
+    too_large = InputError(f"{name} is over the limit of {MAX_PIXELS // 10**6} megapixels. Crop or shrink it.")
+    known = Image.registered_extensions()
+    try:
+        # Pillow would hand some other formats to an outside program, whatever the file is called.
+        with Image.open(source, formats=sorted({known[suffix] for suffix in SUFFIXES if suffix in known})) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise too_large
+            return _photo(image, source, name)
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except InputError:
+        raise
+    except (OSError, SyntaxError, ValueError, EOFError) as error:
+        raise InputError(
+            f"{name} cannot be read as an image ({error}). Give a whole PNG, JPEG, BMP or TIFF."
+        ) from error
+
+
+def _photo(image: Image.Image, source: Path | io.BytesIO, name: str) -> Photo:
+    if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:
+        size = image.size
+        image.seek(1)
+        if image.size == size:  # anything else is a thumbnail
+            raise InputError(f"{name} holds several pages or frames. Save each photo as a file of its own.")
+        image.seek(0)
+    deep_colour = deep.is_deep_colour(image)
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    if deep_colour:
+        levels, same_space = upright(deep.decode(source, alpha=image.mode == "RGBA"), orientation), False
+    else:
+        image.load()  # which turns a TIFF upright and drops its tag
+        levels = upright(_levels(image, name), image.getexif().get(ExifTags.Base.Orientation, 1))
+        same_space = (Image.getmodebase(image.mode) == "L") == (levels.shape[2] == 1) and image.mode != "CMYK"
+    # Industrial cameras store 10 or 12 bits in 16 without scaling them.
+    white = 255 if levels.dtype == np.uint8 else _TWELVE_BITS if levels.max() <= _TWELVE_BITS else 65535
+    return Photo(levels, white, image.info.get("icc_profile") if same_space else None, orientation)
+
+
+def _levels(image: Image.Image, name: str) -> NDArray[Any]:
+    if not image.mode.startswith(("I", "F")):
+        mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
+        return np.atleast_3d(np.array(image if mode == image.mode else image.convert(mode)))
+    values = np.atleast_3d(np.asarray(image))
+    if image.mode == "F":
+        values = (values * 65535).round()
+    if not 0 <= values.min() <= values.max() <= 65535:
+        raise InputError(f"{name} has signed or 32-bit pixels, whose range is unknown. Save it with 8 or 16 bits.")
+    return values.astype(np.uint16)
+
+
+def upright(levels: NDArray[Any], orientation: int) -> NDArray[Any]:
+    mirrored, turns = _UPRIGHT.get(orientation, (0, 0))
+    return np.ascontiguousarray(np.rot90(levels[:, ::-1] if mirrored else levels, turns))
 
 
 def rgb(pixels: Tensor) -> Tensor:

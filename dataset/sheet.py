@@ -1,46 +1,75 @@
-"""The contact sheet: each sample whole with its label outlined, beside a close-up without the outline."""
+"""The contact sheet. A strip shows the real defect, the good photo and the result close up, then the whole result."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-import torch
+import numpy as np
 from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageOps
 from torch import Tensor
 
 from .masks import bounds
-from .photos import Photo, rgb
+from .photos import Photo
 
-_SIDE = 224
-_GAP = 6
+STRIPS = 24
+_SIDE = 192
+_GAP = 10
 _CAPTION = 18
-_COLUMNS = 3
 _PAPER = (32, 32, 32)
 _OUTLINE = (255, 40, 200)
 
+Labelled = tuple[Photo, Tensor]
 
-def tile(pixels: Tensor, label: Tensor, caption: str) -> Image.Image:
-    photo = Photo(rgb(pixels)).image()
-    whole = ImageOps.contain(photo, (_SIDE, _SIDE))
-    small = torch.nn.functional.adaptive_max_pool2d(label[None].float(), (whole.height, whole.width))
-    inside = Photo(small.permute(1, 2, 0)).image()
-    grown = inside.filter(ImageFilter.MaxFilter(3))
-    whole.paste(_OUTLINE, mask=ImageChops.subtract(grown.filter(ImageFilter.MaxFilter(3)), grown))
 
-    top, left, bottom, right = bounds(label)
-    side = min(max(2 * (bottom - top), 2 * (right - left), 32), *label.shape)
-    top = min(max((top + bottom - side) // 2, 0), photo.height - side)
-    left = min(max((left + right - side) // 2, 0), photo.width - side)
-    close_up = photo.crop((left, top, left + side, top + side)).resize((_SIDE, _SIDE))
-
-    out = Image.new("RGB", (2 * _SIDE, _SIDE + _CAPTION), _PAPER)
-    out.paste(whole, ((_SIDE - whole.width) // 2, _CAPTION + (_SIDE - whole.height) // 2))
-    out.paste(close_up, (_SIDE, _CAPTION))
-    ImageDraw.Draw(out).text((2, 3), caption, fill="white")
+def strip(reference: Labelled | None, good: Photo, result: Labelled, caption: str) -> Image.Image:
+    panels = {"reference": _close_up(*reference)} if reference else {}
+    panels |= {"good photo": _close_up(good, result[1]), "result": _close_up(*result), caption: outlined(*result)}
+    out = Image.new("RGB", (len(panels) * _SIDE, _SIDE + _CAPTION), _PAPER)
+    for number, (title, panel) in enumerate(panels.items()):
+        out.paste(panel, (number * _SIDE + (_SIDE - panel.width) // 2, _CAPTION + (_SIDE - panel.height) // 2))
+        ImageDraw.Draw(out).text((number * _SIDE + 2, 3), " ".join(title.split()), fill="white")
     return out
 
 
-def contact_sheet(tiles: Sequence[Image.Image]) -> Image.Image:
-    width, height = (side + _GAP for side in tiles[0].size)
-    sheet = Image.new("RGB", (width * min(len(tiles), _COLUMNS), height * -(-len(tiles) // _COLUMNS)), _PAPER)
-    for number, image in enumerate(tiles):
-        sheet.paste(image, (number % _COLUMNS * width + _GAP // 2, number // _COLUMNS * height))
-    return sheet
+def outlined(photo: Photo, label: Tensor) -> Image.Image:
+    """The whole photo, small, with a line just outside the label."""
+    whole = _fitted(photo)
+    inside = Image.fromarray(label.numpy()).convert("F").resize(whole.size, Image.Resampling.BOX)
+    inside = Image.fromarray(np.asarray(inside) > 0).convert("L")
+    whole.paste(_OUTLINE, mask=ImageChops.subtract(inside.filter(ImageFilter.MaxFilter(3)), inside))
+    return whole
+
+
+def _close_up(photo: Photo, label: Tensor) -> Image.Image:
+    top, left, bottom, right = bounds(label) if label.any() else (0, 0, *label.shape)
+    side = max(3 * (bottom - top) // 2, 3 * (right - left) // 2, 32)
+    height, width = (min(side, whole) for whole in photo.size)
+    top = min(max((top + bottom - height) // 2, 0), photo.size[0] - height)
+    left = min(max((left + right - width) // 2, 0), photo.size[1] - width)
+    return _fitted(replace(photo, levels=photo.levels[top : top + height, left : left + width]))
+
+
+def _fitted(photo: Photo) -> Image.Image:
+    height, width = (max(1, round(side * _SIDE / max(photo.size))) for side in photo.size)
+    stride = max(1, max(photo.size) // (4 * _SIDE))
+    return replace(photo, levels=photo.levels[::stride, ::stride]).image().resize((width, height))
+
+
+def placements(targets: Iterable[Labelled]) -> Photo:
+    """Photos with their target masks outlined."""
+    panels = [ImageOps.pad(outlined(*target), (_SIDE, _SIDE), color=_PAPER) for target in targets]
+    return contact_sheet(panels, columns=4)
+
+
+def contact_sheet(strips: Sequence[Image.Image], columns: int = 2) -> Photo:
+    width, height = (side + _GAP for side in strips[0].size)
+    sheet = Image.new("RGB", (width * min(len(strips), columns), height * -(-len(strips) // columns)), _PAPER)
+    for number, image in enumerate(strips):
+        sheet.paste(image, (number % columns * width + _GAP // 2, number // columns * height))
+    return Photo(np.array(sheet))
+
+
+def stacked(pictures: Sequence[Photo]) -> Photo:
+    """One above another, at one width."""
+    width = max(picture.size[1] for picture in pictures)
+    rows = [ImageOps.pad(picture.image(), (width, picture.size[0]), color="white") for picture in pictures]
+    return Photo(np.concatenate([np.asarray(row) for row in rows]))

@@ -9,9 +9,11 @@ from torch import Tensor
 from ..methods import ago
 from ..methods.settings import Settings
 from . import passes
+from .cache import remembered
+from .fingerprint import fingerprint, of_model
 from .gradient import value_and_gradient
 from .inversion import model_latent
-from .model import Conditioning, Model, noise_levels
+from .model import Conditioning, Model, noise_levels, require_text_to_image
 from .progress import Progress
 from .prompt import context_of
 
@@ -49,17 +51,28 @@ def optimise_prompt(
     seed: int,
     progress: Progress,
 ) -> Conditioning:
-    clean = model_latent(model, latent)
-    start = context_of(positive).to(clean.device)
+    require_text_to_image(model)
+    if not settings.ago_steps:
+        return positive
+    inputs = latent, context_of(positive), context_of(negative)
+    name = fingerprint(of_model(model), inputs, settings.ago_steps, settings.ago_rate, settings.guidance, seed)
+    found = remembered(f"prompt-{name}", lambda: {"context": optimise(model, *inputs, settings, seed, progress)})
+    return [[found["context"], positive[0][1].copy()]]
+
+
+def optimise(
+    model: Model, latent: Tensor, start: Tensor, negative: Tensor, settings: Settings, seed: int, progress: Progress
+) -> Tensor:
+    """The optimised context, with no cache."""
+    clean, start, negative = (tensor.to(model.load_device) for tensor in (model_latent(model, latent), start, negative))
     with passes.loaded(model, clean.shape, backward=True) as unet:
-        objective = Objective(unet, clean, context_of(negative).to(clean.device), settings.guidance)
+        objective = Objective(unet, clean, negative, settings.guidance)
 
         def gradient(context: Tensor, sigma: Tensor, noise: Tensor) -> Tensor:
             progress.step(clean)
             return objective(context, sigma, noise)[1]
 
         levels = noise_levels(model)
-        context = ago.optimise(
+        return ago.optimise(
             gradient, start, clean.shape, levels, steps=settings.ago_steps, rate=settings.ago_rate, seed=seed
         )
-    return [[context.cpu(), positive[0][1].copy()]]

@@ -1,8 +1,8 @@
-"""DDIM inversion on a host model."""
+"""Trajectories on a host model: by DDIM inversion, or by adding noise."""
 
+import torch
 from torch import Tensor
 
-from ..errors import InputError
 from ..methods import ddim
 from . import passes
 from .model import Conditioning, Model, noise_levels, require_text_to_image
@@ -11,17 +11,22 @@ from .prompt import context_of
 
 
 def model_latent(model: Model, latent: Tensor) -> Tensor:
-    """One VAE latent, in the model's own scale and on its device."""
+    """VAE latents in the model's own scale."""
+    return model.model.process_latent_in(latent.float())
+
+
+def schedule(model: Model, steps: int, start: float = 0.0) -> Tensor:
+    """DDIM's sigmas, less the share `start` of its steps. At least one step is left."""
+    return ddim.schedule(noise_levels(model), steps)[min(round(start * steps), steps - 1) :]
+
+
+def invert(
+    model: Model, latents: Tensor, empty: Conditioning, sigmas: Tensor, progress: Progress
+) -> list[ddim.Trajectory]:
+    """One unguided row a step, for each latent."""
     require_text_to_image(model)
-    if len(latent) != 1:
-        raise InputError(f"This node takes one image's latent but got {len(latent)}. Pick one with Latent From Batch.")
-    return model.model.process_latent_in(latent.float()).to(model.load_device)
-
-
-def invert(model: Model, latent: Tensor, empty: Conditioning, steps: int, progress: Progress) -> ddim.Trajectory:
-    """One unguided row a step."""
-    clean = model_latent(model, latent)
-    context = context_of(empty).to(clean.device)
+    clean = model_latent(model, latents).to(model.load_device)
+    context = context_of(empty).to(clean.device).expand(len(clean), -1, -1)
     options = passes.back_end(model.model_options["transformer_options"], clean.device)
     with passes.loaded(model, clean.shape) as unet:
 
@@ -30,7 +35,21 @@ def invert(model: Model, latent: Tensor, empty: Conditioning, steps: int, progre
             progress.step(denoised)
             return denoised
 
-        return ddim.invert(denoise, clean, ddim.schedule(noise_levels(model), steps))
+        return ddim.invert(denoise, clean, sigmas)
+
+
+def noised(model: Model, sigmas: Tensor, latent: Tensor, seed: int) -> ddim.Trajectory:
+    noise = torch.randn(latent.shape, generator=torch.Generator().manual_seed(seed))
+    return ddim.noised(model_latent(model, latent).cpu(), sigmas, noise)
+
+
+def shifted(model: Model, path: ddim.Trajectory, latent: Tensor, changed: Tensor) -> ddim.Trajectory:
+    """A latent's trajectory, moved so that it ends at a changed one."""
+    if changed is latent:
+        return path
+    return ddim.Trajectory(
+        path.sigmas, path.latents + (model_latent(model, changed) - model_latent(model, latent)).cpu()
+    )
 
 
 def start_latent(model: Model, trajectory: ddim.Trajectory) -> Tensor:

@@ -18,6 +18,7 @@ Conds = list[list[dict[str, Any]] | None]
 """The entries of each prompt in one evaluation, in the guider's own order. The negative one's are None at cfg 1."""
 
 _POSITIVE = "flawsmith_positive"
+_ONLY = "flawsmith_only"
 
 
 def wrapped(model: Model, key: str, wrapper: Callable[..., Any]) -> Model:
@@ -62,6 +63,18 @@ def positive_rows(q: Tensor, options: Options) -> list[bool]:
     """For each row of a UNet call, whether it is the positive prompt's."""
     chunks = options["uuids"]
     return [entry in options[_POSITIVE] for entry in chunks for _ in range(len(q) // len(chunks))]
+
+
+def only(model_options: Options, number: int) -> Options:
+    """Options for an evaluation of that one latent of a batch."""
+    return model_options | {"transformer_options": model_options["transformer_options"] | {_ONLY: number}}
+
+
+def rows_by_mask(masks: int, options: Options) -> list[tuple[int, slice]]:
+    """Each mask's number, and its rows of a UNet call. A batch has one mask, or one for each of its latents."""
+    if _ONLY in options:
+        return [(options[_ONLY], slice(None))]
+    return [(number, slice(number, None, masks)) for number in range(masks)]
 
 
 def grid(options: Options) -> list[int]:

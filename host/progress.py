@@ -1,10 +1,12 @@
 """The host's progress bar and preview."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import comfy.model_management
 import comfy.utils
 import latent_preview
+import torch
 from torch import Tensor
 from tqdm import tqdm
 
@@ -34,6 +36,18 @@ class Progress:
     def expect(self, steps: int) -> None:
         """Correct the total to what is left, once work has been skipped or repeated."""
         self.total = self.done + steps
+
+
+def outside_the_host(total: int) -> tuple[torch.device, Callable[[], None]]:
+    """For work on a network that the host does not manage: its device, and a step that Cancel can stop."""
+    bar = comfy.utils.ProgressBar(total)
+    comfy.model_management.free_memory(2**31, device := comfy.model_management.get_torch_device())
+
+    def tick() -> None:
+        comfy.model_management.throw_exception_if_processing_interrupted()
+        bar.update(1)
+
+    return device, tick
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from . import passes
 from .canvas import Canvas
 from .guidance import Guide, Scene, steering
 from .inversion import start_latent
-from .model import Conditioning, Model, noise_levels, require_sd15
+from .model import Conditioning, Model, Vae, noise_levels, require_sd15
 from .passes import Options
 from .progress import Progress
 
@@ -25,17 +25,19 @@ Callback = Callable[..., None] | None
 
 
 def background_sampler(
-    background: ddim.Trajectory, mask: Tensor, guides: Sequence[Guide] = ()
+    backgrounds: Sequence[ddim.Trajectory], masks: Sequence[Tensor], guides: Sequence[Guide] = ()
 ) -> comfy.samplers.KSAMPLER:
-    target = latent_region(mask, background.latents.shape[2:]).cells
+    """One background and mask for each latent of a batch, or one for all. Guides take only one."""
+    background = backgrounds[0]
+    targets = torch.stack([latent_region(mask, background.latents.shape[2:]).cells for mask in masks])
 
     def run(model: Any, x: Tensor, sigmas: Tensor, extra_args: Options, callback: Callback, **_: Any) -> Tensor:
         background.require(sigmas, x)
         if model.noise.any() and torch.allclose(model.latent_image, background.latents[:1].to(x), atol=1e-3):
             raise InputError("DDIM Invert's start latent is already noisy. Feed the sampler from DisableNoise.")
         guider = model.inner_model
-        steer = steering(guider, guides, Scene(guider.inner_model, target.to(x.device), None), x.shape)
-        return ddim.sample(_denoiser(model, extra_args, callback), x, sigmas, background, target, steer)
+        steer = steering(guider, guides, Scene(guider.inner_model, targets[0].to(x.device), None), x.shape)
+        return ddim.sample(_denoiser(model, extra_args, callback), x, sigmas, backgrounds, targets[:, None], steer)
 
     return comfy.samplers.KSAMPLER(run)
 
@@ -91,17 +93,17 @@ def _denoiser(model: Any, extra_args: Options, callback: Callback) -> ddim.Denoi
 
 def redraw(
     model: Model,
-    background: ddim.Trajectory,
-    mask: Tensor,
+    backgrounds: Sequence[ddim.Trajectory],
+    masks: Sequence[Tensor],
     positive: Conditioning,
     negative: Conditioning,
     *,
     guidance: float,
     progress: Progress,
 ) -> Tensor:
-    """Sample the masked cells from the top of the trajectory, as SamplerCustomAdvanced does in a graph."""
-    start, sampler = start_latent(model, background), background_sampler(background, mask)
-    arguments = guidance, sampler, background.sigmas, positive, negative, start
+    """Sample the masked cells from the top of each trajectory, as SamplerCustomAdvanced does in a graph."""
+    start = torch.cat([start_latent(model, background) for background in backgrounds])
+    arguments = guidance, background_sampler(backgrounds, masks), backgrounds[0].sigmas, positive, negative, start
     return comfy.sample.sample_custom(model, torch.zeros_like(start), *arguments, callback=progress.callback, seed=0)
 
 
@@ -122,3 +124,17 @@ def fill(
     noise = torch.randn(start.shape, generator=torch.Generator().manual_seed(seed))
     arguments = guidance, guided_sampler(canvas, guides), sigmas, positive, negative, start
     return comfy.sample.sample_custom(model, noise, *arguments, callback=progress.callback, seed=seed)
+
+
+def decode(vae: Vae, drawn: Tensor, start: Tensor) -> tuple[Tensor, Tensor]:
+    """The pictures of a sampled latent, and of the one that it was sampled into."""
+    generated, untouched = vae.decode(torch.cat([drawn, start.to(drawn)])).float().cpu()
+    return generated, untouched
+
+
+def through_vae(vae: Vae, pixels: Tensor) -> Tensor:
+    """A picture with the VAE's own error. The host trims one to whole cells, and that margin stays as it is."""
+    decoded, out = vae.decode(vae.encode(pixels[None]))[0].float().cpu(), pixels.clone()
+    top, left = ((whole - kept) // 2 for whole, kept in zip(pixels.shape[:2], decoded.shape[:2], strict=True))
+    out[top : top + decoded.shape[0], left : left + decoded.shape[1]] = decoded
+    return out

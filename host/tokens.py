@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from comfy.clip_model import CLIPLayer
@@ -14,7 +15,9 @@ from torch.utils.hooks import RemovableHandle
 from ..methods import tokens
 from ..methods.settings import TokenSettings
 from . import passes, prompt
+from .cache import remembered
 from .canvas import Canvas
+from .fingerprint import fingerprint, of_clip, of_model
 from .gradient import value_and_gradient
 from .model import Clip, Model, noise_levels
 from .progress import Progress
@@ -69,18 +72,29 @@ def objective(model: Model, clip: Clip, canvas: Canvas) -> Iterator[Objective]:
         yield Objective(unet, clip, canvas, model.load_device, passes.backward_rows(model, shape))
 
 
+class Token(NamedTuple):
+    vectors: Tensor
+    losses: Tensor  # at each step
+
+
 def learn(
     model: Model, clip: Clip, canvas: Canvas, word: str, *, settings: TokenSettings, seed: int, progress: Progress
-) -> tuple[Tensor, list[float]]:
-    """A token's vectors, and the loss at each step. With no steps they are the word's own."""
+) -> Token:
+    """With no steps, the vectors are the word's own."""
     start = prompt.word_vectors(clip, word)
     if not settings.steps:
-        return start, []
-    with objective(model, clip, canvas) as evaluate:
+        return Token(start, torch.zeros(0))
 
-        def step(vectors: Tensor, batch: tokens.Batch) -> tuple[Tensor, Tensor]:
-            progress.step()
-            return evaluate(vectors, batch)
+    def optimise() -> dict[str, Tensor]:
+        with objective(model, clip, canvas) as evaluate:
 
-        draws = tokens.batches(canvas.latents.shape, noise_levels(model), settings.batch, seed)
-        return tokens.optimise(step, start, draws, settings)
+            def step(vectors: Tensor, batch: tokens.Batch) -> tuple[Tensor, Tensor]:
+                progress.step()
+                return evaluate(vectors, batch)
+
+            draws = tokens.batches(canvas.latents.shape, noise_levels(model), settings.batch, seed)
+            vectors, losses = tokens.optimise(step, start, draws, settings)
+        return Token(vectors, torch.tensor(losses))._asdict()
+
+    name = fingerprint(of_model(model), of_clip(clip), canvas, start, settings, seed)
+    return Token(**remembered(f"token-{name}", optimise))

@@ -1,6 +1,6 @@
 """Tri-branch attention as a model patch: two side passes lend their keys and values to the sampled latent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,6 +13,7 @@ from ..methods.cells import Region, latent_region
 from ..methods.ddim import Trajectory
 from ..methods.settings import Settings
 from . import dae, passes, patching, prompt
+from .memory import batches_pay
 from .model import Layer, Model, attention_layers, layer_at, progress_at, require_text_to_image
 from .passes import Options
 
@@ -30,13 +31,19 @@ class Branch:
     mask: Tensor
 
 
-def patch(model: Model, reference: Branch, normal: Branch, settings: Settings, memo: Memo | None = None) -> Model:
-    """The normal branch's mask is the target mask. Whoever passes `memo` pays for the reference only once."""
+def patch(
+    model: Model, reference: Branch, normals: Sequence[Branch], settings: Settings, memo: Memo | None = None
+) -> Model:
+    """One normal branch for each latent of a batch, or one for all. Its mask is the target mask.
+
+    Normal branches have one prompt, and those with one trajectory share their passes. Whoever passes `memo` pays for
+    the reference only once.
+    """
     require_text_to_image(model)
     layer_at(model, settings.first_layer)
-    reference.trajectory.require(normal.trajectory.sigmas, normal.trajectory.latents)
-    defect, target = (latent_region(side.mask, side.trajectory.latents.shape[2:]) for side in (reference, normal))
-    wrapper = _Graft(attention_layers(model), reference, normal, defect, target, settings, memo)
+    reference.trajectory.require(normals[0].trajectory.sigmas, normals[0].trajectory.latents)
+    defect, *targets = (latent_region(side.mask, side.trajectory.latents.shape[2:]) for side in (reference, *normals))
+    wrapper = _Graft(attention_layers(model), reference, normals, defect, targets, settings, memo)
     return patching.wrapped(model, "flawsmith_triag", wrapper)
 
 
@@ -46,35 +53,43 @@ class _SidePass:
 
     model: BaseModel
     sigma: Tensor
+    level: float
     negative: Tensor | None
     layers: list[Layer]
     warm: bool
     options: Options
 
-    def record(self, branch: Branch, region: Region, *, inside: bool) -> Recording:
-        """Row 0 is the positive prompt's; row 1, if the sampler has one, is the negative prompt's."""
-        recording: Recording = {}
+    def record(self, branches: Sequence[Branch], regions: Sequence[Region], *, inside: bool) -> list[Recording]:
+        """In each, row 0 is the positive prompt's; row 1, if the sampler has one, is the negative prompt's."""
+        paths = list(dict.fromkeys(branch.trajectory for branch in branches))
+        recordings: list[Recording] = [{} for _ in branches]
 
         def keep(layer: Layer, q: Tensor, k: Tensor, v: Tensor, options: Options) -> None:
-            split = region.split(patching.grid(options), q)
-            recording[layer] = Source.gather(q, k, v, split.inside if inside else split.outside, lend_queries=self.warm)
+            for branch, region, recording in zip(branches, regions, recordings, strict=True):
+                rows, split = (
+                    slice(paths.index(branch.trajectory), None, len(paths)),
+                    region.split(patching.grid(options), q),
+                )
+                cells = split.inside if inside else split.outside
+                recording[layer] = Source.gather(q[rows], k[rows], v[rows], cells, lend_queries=self.warm)
 
         device = self.sigma.device
-        contexts = [branch.context] if self.negative is None else [branch.context, self.negative]
+        contexts = [branches[0].context] if self.negative is None else [branches[0].context, self.negative]
         context = prompt.stack([context.to(device, torch.float32) for context in contexts])
-        x = branch.trajectory.at(float(self.sigma[0])).to(device)
+        x = torch.cat([path.at(self.level) for path in paths]).to(device).repeat(len(context), 1, 1, 1)
         readers = {layer: partial(keep, layer) for layer in self.layers}
-        passes.read(self.model, x, self.sigma, context, self.options, kind="attn1", readers=readers)
-        return recording
+        context = context.repeat_interleave(len(paths), dim=0)
+        passes.read(self.model, x, self.sigma[:1], context, self.options, kind="attn1", readers=readers)
+        return recordings
 
 
 @dataclass(frozen=True, eq=False)
 class _Graft:
     layers: list[Layer]
     reference: Branch
-    normal: Branch
+    normals: Sequence[Branch]
     defect: Region
-    target: Region
+    targets: list[Region]
     settings: Settings
     memo: Memo | None
 
@@ -88,30 +103,52 @@ class _Graft:
         model_options: Options,
     ) -> list[Tensor]:
         options = model_options["transformer_options"]
-        self.normal.trajectory.require(options["sample_sigmas"][:-1], x)  # the last level is never evaluated
+        self.normals[0].trajectory.require(options["sample_sigmas"][:-1], x)  # the last level is never evaluated
         warm = progress_at(model, sigma) < self.settings.warm_start
         layers = self.layers if warm else self.layers[self.settings.first_layer :]
         negative = patching.first_context(conds, options, positive=False)
-        side = _SidePass(model, sigma, negative, layers, warm, passes.back_end(options, x.device))
-        reference, normal = self._reference(side), side.record(self.normal, self.target, inside=False)
+        side = _SidePass(model, sigma, float(sigma[0]), negative, layers, warm, passes.back_end(options, x.device))
+        reference = self._reference(side)
+        normals = side.record(self.normals, self.targets, inside=False) if self.settings.normal_branch else []
         temperature = 1.0 if warm else options.get(dae.TEMPERATURE, 1.0)
-        patches = {layer: partial(self._attention, reference[layer], normal[layer], temperature) for layer in layers}
-        return executor(model, conds, x, sigma, patching.with_patches(model_options, "attn1", patches, x))
+        patches = {
+            layer: partial(self._attention, reference[layer], [normal[layer] for normal in normals], temperature)
+            for layer in layers
+        }
+        patched = patching.with_patches(model_options, "attn1", patches, x)
+        if len(self.targets) == 1 or batches_pay(x.device):
+            return executor(model, conds, x, sigma, patched)
+        alone = [executor(model, conds, x[n, None], sigma[n, None], patching.only(patched, n)) for n in range(len(x))]
+        return [torch.cat(predictions) for predictions in zip(*alone, strict=True)]
 
     def _reference(self, side: _SidePass) -> Recording:
-        key = float(side.sigma[0]), side.negative is not None
+        key = side.level, side.negative is not None
         if self.memo is not None and key in self.memo:
-            return self.memo[key]
-        recording = side.record(self.reference, self.defect, inside=True)
+            return {layer: lent.to(side.sigma.device) for layer, lent in self.memo[key].items()}
+        (recording,) = side.record([self.reference], [self.defect], inside=True)
         if self.memo is not None:
-            self.memo[key] = {layer: lent.take(slice(None), torch.device("cpu")) for layer, lent in recording.items()}
+            self.memo[key] = {layer: lent.to(torch.device("cpu")) for layer, lent in recording.items()}
         return recording
 
     def _attention(
-        self, reference: Source, normal: Source, temperature: float, q: Tensor, _k: Tensor, _v: Tensor, options: Options
+        self,
+        reference: Source,
+        normals: Sequence[Source],
+        temperature: float,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        options: Options,
     ) -> Tensor:
-        rows = [0 if positive else 1 for positive in patching.positive_rows(q, options)]
-        target = self.target.split(patching.grid(options), q)
-        return graft(
-            q, reference.take(rows, q.device), normal.take(rows, q.device), target, options["n_heads"], temperature
-        )
+        prompts = [0 if positive else 1 for positive in patching.positive_rows(q, options)]
+        groups = patching.rows_by_mask(len(self.targets), options)
+        prompts = prompts[groups[0][1]]
+        reference, out = reference.take(prompts), torch.empty_like(q)
+        for number, rows in groups:
+            target = self.targets[number].split(patching.grid(options), q)
+            if normals:
+                normal = normals[number].take(prompts)
+            else:
+                normal = Source.gather(q[rows], k[rows], v[rows], target.outside, lend_queries=False)
+            out[rows] = graft(q[rows], reference, normal, target, options["n_heads"], temperature)
+        return out

@@ -1,7 +1,7 @@
 """O2MAG's attention edits. Tensors are (rows, tokens, heads * width), as a UNet projects them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -36,9 +36,16 @@ class Source:
     def gather(cls, q: Tensor, k: Tensor, v: Tensor, cells: Tensor, *, lend_queries: bool) -> "Source":
         return cls(k[:, cells], v[:, cells], q if lend_queries else None)
 
-    def take(self, rows: Sequence[int] | slice, device: torch.device) -> "Source":
-        queries = None if self.queries is None else self.queries.to(device)[rows]
-        return Source(self.keys.to(device)[rows], self.values.to(device)[rows], queries)
+    def to(self, device: torch.device) -> "Source":
+        return self._each(lambda tokens: tokens.to(device))
+
+    def take(self, rows: Sequence[int]) -> "Source":
+        if list(rows) == list(range(len(self.keys))):
+            return self
+        return self._each(lambda tokens: torch.stack([tokens[row] for row in rows]))
+
+    def _each(self, change: Callable[[Tensor], Tensor]) -> "Source":
+        return Source(change(self.keys), change(self.values), None if self.queries is None else change(self.queries))
 
 
 def graft(q: Tensor, reference: Source, normal: Source, target: Split, heads: int, temperature: float) -> Tensor:

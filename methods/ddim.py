@@ -1,6 +1,6 @@
 """DDIM inversion and sampling on x = z * sqrt(1 + sigma^2), where z is what the UNet sees."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -58,26 +58,31 @@ class Trajectory:
             )
 
 
-def invert(denoise: Denoiser, latent: Tensor, sigmas: Tensor) -> Trajectory:
-    """Climb the schedule. Each step asks for the noise in the current z at the upper level's timestep."""
+def invert(denoise: Denoiser, latent: Tensor, sigmas: Tensor) -> list[Trajectory]:
+    """Climb the schedule with each row of `latent`. A step asks for the noise in z at the upper level's timestep."""
     path = [latent * spread(sigmas[-1])]
     for low, high in pairwise(sigmas.flip(0)):
         seen = path[-1] * spread(high) / spread(low)
         noise = (seen - denoise(seen, high)) / high
         path.append(path[-1] + (high - low) * noise)
-    return Trajectory(sigmas.cpu(), finite(torch.cat(path[::-1])).cpu())
+    return [Trajectory(sigmas.cpu(), row.clone()) for row in finite(torch.stack(path[::-1], dim=1)).cpu()]
+
+
+def noised(latent: Tensor, sigmas: Tensor, noise: Tensor) -> Trajectory:
+    """In place of an inversion: one latent with more and more of the same noise."""
+    return Trajectory(sigmas, torch.cat([latent + sigmas[:-1].view(-1, 1, 1, 1) * noise, latent * spread(sigmas[-1])]))
 
 
 def sample(
-    denoise: Denoiser, x: Tensor, sigmas: Tensor, background: Trajectory, target: Tensor, steer: Steer
+    denoise: Denoiser, x: Tensor, sigmas: Tensor, backgrounds: Sequence[Trajectory], target: Tensor, steer: Steer
 ) -> Tensor:
-    """DDIM, with the cells outside `target` put back on the background's path after each step."""
+    """DDIM, with the cells outside `target` put back on the backgrounds' paths after each step."""
     target = target.to(x.device)
-    for high, low in pairwise(sigmas):
+    for (high, low), level in zip(pairwise(sigmas), sigmas[1:].tolist(), strict=True):
         x = steer(x, high, low)
         x = denoise(x, high).lerp(x, low / high)
-        x = torch.where(target, x, background.at(float(low)).to(x))
-    finished = torch.isclose(sigmas[-1].cpu(), background.sigmas[-1], rtol=_SAME_SIGMA)
+        x = torch.where(target, x, torch.cat([path.at(level) for path in backgrounds]).to(x))
+    finished = torch.isclose(sigmas[-1].cpu(), backgrounds[0].sigmas[-1], rtol=_SAME_SIGMA)
     return finite(x / spread(sigmas[-1]) if finished else x)
 
 

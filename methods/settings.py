@@ -25,6 +25,10 @@ class Settings:
     boost: float = 100.0
     boost_start: float = 0.4
     boost_end: float = 0.8
+    seeded_start: float = 0.0  # above 0, sampling starts this far down, from the real defect warped into the mask
+    strength_variety: float = 1.0  # the most by which that warped defect's contrast is multiplied or divided
+    inverted: bool = True  # without it, a photo's trajectory is its latent plus noise
+    normal_branch: bool = True  # without it, cells outside the mask read their own keys
 
 
 @dataclass(frozen=True)
@@ -62,3 +66,10 @@ class DriftSettings:
 
 DEFAULT = Settings()
 DRIFT = DriftSettings()
+PRESETS = {
+    "paper": DEFAULT,
+    "seeded": Settings(seeded_start=0.6, strength_variety=1.5),
+    "fast": Settings(
+        steps=20, guidance=1.0, ago_steps=0, seeded_start=0.7, strength_variety=1.5, inverted=False, normal_branch=False
+    ),
+}

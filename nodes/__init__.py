@@ -4,16 +4,26 @@ from comfy_api.latest import ComfyExtension, io
 
 from .attention import DualAttentionEnhancement, TriBranchAttention
 from .ddim import BackgroundSampler, DDIMInvert
+from .evaluate import EvaluateDataset
+from .finishing import CheckLabels, ContactSheet, SaveDataset
 from .focus import FocusOnDefect, MaskToBox, PasteBack
+from .generate import GenerateDataset, RemakeSample
 from .guidance import AttentionRefinement, GuidedSampler, PatternOptimization
 from .maps import AttentionToMask, CaptureAttention, ViewAttention
+from .placing import AugmentPhotos, PlaceDefects
 from .prompt import OptimizePrompt
 from .sandbox import SamplePhotos, SandboxLoader
+from .sets import LoadDefectSet, MakeDefectSet
 from .synthesize import SynthesizeDefects
 from .tokens import LearnDefectToken
 
 NODES: list[type[io.ComfyNode]] = [
     SynthesizeDefects,
+    GenerateDataset,
+    LoadDefectSet,
+    MakeDefectSet,
+    PlaceDefects,
+    AugmentPhotos,
     MaskToBox,
     FocusOnDefect,
     DDIMInvert,
@@ -29,6 +39,11 @@ NODES: list[type[io.ComfyNode]] = [
     AttentionToMask,
     ViewAttention,
     PasteBack,
+    CheckLabels,
+    ContactSheet,
+    SaveDataset,
+    RemakeSample,
+    EvaluateDataset,
     SandboxLoader,
     SamplePhotos,
 ]

@@ -61,7 +61,9 @@ class TriBranchAttention(io.ComfyNode):
             reference, context_of(reference_prompt), sockets.one_mask(reference_mask, "reference_mask")
         )
         good = triag.Branch(normal, context_of(normal_prompt), sockets.one_mask(target_mask, "target_mask"))
-        return io.NodeOutput(triag.patch(model, flawed, good, Settings(warm_start=warm_start, first_layer=first_layer)))
+        return io.NodeOutput(
+            triag.patch(model, flawed, [good], Settings(warm_start=warm_start, first_layer=first_layer))
+        )
 
 
 class DualAttentionEnhancement(io.ComfyNode):
@@ -123,4 +125,4 @@ class DualAttentionEnhancement(io.ComfyNode):
     ) -> io.NodeOutput:
         settings = Settings(boost=boost, temperature=temperature, boost_start=start, boost_end=end)
         mask = sockets.one_mask(target_mask, "target_mask")
-        return io.NodeOutput(dae.patch(model, mask, word_positions(clip, prompt, defect), settings))
+        return io.NodeOutput(dae.patch(model, [mask], word_positions(clip, prompt, defect), settings))

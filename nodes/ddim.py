@@ -46,7 +46,8 @@ class DDIMInvert(io.ComfyNode):
 
     @classmethod
     def execute(cls, model: Model, clip: Clip, latent: dict[str, Any], steps: int) -> io.NodeOutput:
-        trajectory = inversion.invert(model, latent["samples"], prompt.encode(clip, ""), steps, Progress(model, steps))
+        one, sigmas = sockets.one_latent(latent), inversion.schedule(model, steps)
+        (trajectory,) = inversion.invert(model, one, prompt.encode(clip, ""), sigmas, Progress(model, steps))
         return io.NodeOutput(
             trajectory, {"samples": inversion.start_latent(model, trajectory)}, trajectory.sigmas.clone()
         )
@@ -71,4 +72,4 @@ class BackgroundSampler(io.ComfyNode):
     @classmethod
     def execute(cls, normal: Trajectory, target_mask: Tensor, guidance: Sequence[Guide] = ()) -> io.NodeOutput:
         mask = sockets.one_mask(target_mask, "target_mask")
-        return io.NodeOutput(sampling.background_sampler(normal, mask, guidance))
+        return io.NodeOutput(sampling.background_sampler([normal], [mask], guidance))

@@ -8,6 +8,8 @@ from ..dataset.masks import bounding_box
 from ..dataset.photos import rgb
 from ..errors import InputError
 from ..host.model import Model, Vae, cell_side, window_side
+from ..host.sampling import through_vae
+from ..synthesis.check import tighten
 from ..synthesis.focus import Window, resize, window_for, zoom_for
 from ..synthesis.paste import paste_back
 from . import sockets
@@ -132,11 +134,9 @@ class PasteBack(io.ComfyNode):
                 f"The photo is {pixels.shape[1]} x {pixels.shape[0]}, but the window was cut from one of "
                 f"{window.photo_size[1]} x {window.photo_size[0]}. Connect the photo that Focus on Defect was given."
             )
-        untouched = window.crop(pixels)
-        if vae is not None:
-            untouched = vae.decode(vae.encode(untouched[None]))[0].float().cpu()
+        untouched = window.crop(pixels) if vae is None else through_vae(vae, window.crop(pixels))
         mask = sockets.one_mask(mask, "mask", pixels)
         if label is not None:
             mask = mask & window.uncrop_mask(sockets.one_mask(label, "label", drawn, may_be_empty=True))
-        sample = paste_back(pixels, mask, window, resize(drawn, window.zoom.size), untouched)
+        sample = tighten(pixels, paste_back(pixels, mask, window, resize(drawn, window.zoom.size), untouched), mask)
         return io.NodeOutput(sample.pixels[None], sample.label[None].float())

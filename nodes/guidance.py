@@ -17,7 +17,7 @@ from ..host.model import Clip, Vae
 from ..host.prompt import Phrase
 from ..methods.cells import latent_region
 from ..methods.settings import DRIFT, Descent
-from ..synthesis.job import DEFAULT_OBJECT
+from ..synthesis.job import DEFAULT_OBJECT, object_word
 from . import sockets
 
 
@@ -74,7 +74,7 @@ class AttentionRefinement(io.ComfyNode):
     def execute(
         cls, *, clip: Clip, defect: str, good: str, level: int, guidance: Sequence[Guide] = (), **descent: Any
     ) -> io.NodeOutput:
-        phrases = (Phrase.of(clip, word, word) for word in (defect, good.strip() or DEFAULT_OBJECT))
+        phrases = (Phrase.of(clip, word, word) for word in (defect, object_word(good)))
         guide = host_guidance.AttentionRefinement(Descent(**descent), next(phrases), next(phrases), level / 255)
         return io.NodeOutput(host_guidance.stacked(guidance, guide))
 

@@ -59,6 +59,6 @@ class OptimizePrompt(io.ComfyNode):
         settings, progress = Settings(ago_steps=steps, ago_rate=learning_rate, guidance=cfg), Progress(model, steps)
         return io.NodeOutput(
             ago.optimise_prompt(
-                model, latent["samples"], positive, negative, settings=settings, seed=seed, progress=progress
+                model, sockets.one_latent(latent), positive, negative, settings=settings, seed=seed, progress=progress
             )
         )

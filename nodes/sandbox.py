@@ -4,8 +4,6 @@ import torch
 from comfy_api.latest import io
 
 from ..dataset import samples
-from ..dataset.masks import read_mask
-from ..dataset.photos import list_photos, read_photo
 from ..host import sandbox
 
 
@@ -52,6 +50,7 @@ class SamplePhotos(io.ComfyNode):
 
     @classmethod
     def execute(cls) -> io.NodeOutput:
-        defect = read_photo(samples.DEFECT).pixels
-        good = torch.stack([read_photo(file).pixels for file in list_photos(samples.GOOD)])
-        return io.NodeOutput(defect[None], read_mask(samples.MASK, defect.shape[:2])[None].float(), good)
+        inputs = samples.sample_set()
+        defect, mask = inputs.defects[samples.NAME][0].read()
+        good = torch.stack([photo.read().pixels() for photo in inputs.good])
+        return io.NodeOutput(defect.pixels()[None], mask[None].float(), good)

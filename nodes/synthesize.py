@@ -4,10 +4,14 @@ import torch
 from comfy_api.latest import io
 from torch import Tensor
 
+from ..dataset import memory
+from ..dataset.photos import Photo
+from ..dataset.sets import DefectSet
 from ..errors import InputError
 from ..host.model import Checkpoint, Clip, Model, Vae
-from ..methods.settings import DEFAULT, DRIFT, MAX_STEPS
-from ..synthesis.job import DEFAULT_OBJECT, METHODS, Job, settings_for
+from ..methods.settings import DRIFT
+from ..synthesis.check import tally
+from ..synthesis.job import METHODS, Job, Placement, settings_for
 from ..synthesis.synthesizer import Synthesizer
 from . import sockets
 
@@ -32,30 +36,25 @@ class SynthesizeDefects(io.ComfyNode):
                     "good_photos", tooltip="Good parts, taken at the defect photo's scale. They are used in turn."
                 ),
                 io.String.Input("defect", default="crack", tooltip="A word or two for the defect."),
-                io.String.Input("object", default=DEFAULT_OBJECT, tooltip="A word or two for the part."),
+                sockets.object_input(),
                 io.Int.Input("count", default=4, min=1, max=4096, tooltip="How many samples to make."),
                 sockets.seed_input("The same inputs and seed give the same samples."),
-                io.Int.Input(
-                    "steps",
-                    default=0,
-                    min=0,
-                    max=MAX_STEPS,
-                    tooltip=f"Sampling steps. 0 means {DEFAULT.steps} for o2mag and {DRIFT.steps} for driftremover.",
-                ),
+                sockets.steps_input(),
                 sockets.ago_steps_input("ago_steps"),
                 sockets.focus_input(),
-                io.Combo.Input(
-                    "method",
-                    options=list(METHODS),
-                    default=METHODS[0],
-                    optional=True,
-                    tooltip="o2mag redraws the defect's own shape. driftremover lets the model choose one in a box.",
-                ),
+                sockets.method_input(optional=True),
                 sockets.token_steps_input("token_steps", optional=True),
+                sockets.preset_input(optional=True),
+                sockets.check_input(optional=True),
+                io.Mask.Input(
+                    "allowed", optional=True, tooltip="Where defects may go, on every good photo or on each."
+                ),
+                io.Mask.Input("target_masks", optional=True, tooltip="Exactly where they go. These are used in turn."),
             ],
             outputs=[
                 io.Image.Output(display_name="images", tooltip="Full-size photos, each with a new defect."),
                 io.Mask.Output(display_name="labels", tooltip="1 where the photo was changed, and 0 elsewhere."),
+                io.String.Output(display_name="report", tooltip="How many tries were rejected, and why."),
             ],
         )
 
@@ -78,21 +77,29 @@ class SynthesizeDefects(io.ComfyNode):
         focus: bool,
         method: str = METHODS[0],
         token_steps: int = DRIFT.tokens.steps,
+        preset: str = "paper",
+        check_labels: bool = True,
+        allowed: Tensor | None = None,
+        target_masks: Tensor | None = None,
     ) -> io.NodeOutput:
         height, width, channels = good_photos.shape[1:]
         if count * height * width > MAX_BATCH_PIXELS:
             raise InputError(
                 f"{count} photos of {width} x {height} are too many to hold in memory. Ask for "
-                f"{MAX_BATCH_PIXELS // (height * width)} or fewer, or write them to disk with the flawsmith command."
+                f"{MAX_BATCH_PIXELS // (height * width)} or fewer, or write them to disk with Generate Dataset."
             )
         reference = sockets.one_image(defect_photo, "defect_photo")
         mask = sockets.one_mask(defect_mask, "defect_mask", reference)
-        job = Job(defect, object, seed, focus, settings_for(method, steps, ago_steps, token_steps))
-        good = (photo.float().cpu() for photo in good_photos)
-        synthesizer = Synthesizer(Checkpoint(model, clip, vae), reference, mask, good, job, count)
+        targets = [] if target_masks is None else sockets.masks_for(target_masks, "target_masks", good_photos[0])
+        inputs = DefectSet(
+            {defect: memory.real_defects([reference], [mask], Photo.exact)},
+            sockets.within(memory.good_photos(good_photos, Photo.exact), allowed),
+            memory.drawn_masks(targets, "target mask"),
+        )
+        settings = settings_for(method, steps, ago_steps, token_steps, preset)
+        job = Job(object, seed, focus, settings, Placement("masks") if targets else Placement(), check=check_labels)
+        synthesizer = Synthesizer(Checkpoint(model, clip, vae), inputs, job)
         images, labels = torch.empty(count, height, width, channels), torch.empty(count, height, width)
-        for index in range(count):
-            images[index], labels[index] = synthesizer.sample(
-                index, good_photos[index % len(good_photos)].float().cpu()
-            )
-        return io.NodeOutput(images, labels)
+        for made in synthesizer.samples([(defect, index) for index in range(count)]):
+            images[made.index], labels[made.index] = made.photo.pixels(), made.label
+        return io.NodeOutput(images, labels, tally(synthesizer.rejected))

@@ -3,15 +3,16 @@
 from comfy_api.latest import io, ui
 from torch import Tensor
 
-from ..errors import InputError
-from ..host import embeddings, prompt, tokens
-from ..host.model import Clip, Model, Vae
+from ..dataset import memory
+from ..dataset.photos import Photo
+from ..dataset.sets import DefectSet
+from ..host import embeddings
+from ..host.model import Checkpoint, Clip, Model, Vae
 from ..host.progress import Progress
-from ..methods.settings import DRIFT, TokenSettings
-from ..synthesis import views
-from ..synthesis.job import DEFAULT_OBJECT
+from ..methods.settings import DRIFT, DriftSettings, TokenSettings
+from ..synthesis.job import DEFAULT_OBJECT, Job
+from ..synthesis.lessons import GOOD_PHOTOS, Lessons
 from ..synthesis.pictures import loss_plot
-from ..synthesis.reference import Reference
 from . import sockets
 
 
@@ -57,7 +58,7 @@ class LearnDefectToken(io.ComfyNode):
                 io.Image.Input(
                     "good_photos",
                     optional=True,
-                    tooltip=f"Good parts at the same scale, for the good token. Up to {views.GOOD_PHOTOS} are used.",
+                    tooltip=f"Good parts at the same scale, for the good token. Up to {GOOD_PHOTOS} are used.",
                 ),
             ],
             outputs=[
@@ -89,24 +90,18 @@ class LearnDefectToken(io.ComfyNode):
         focus: bool,
         good_photos: Tensor | None = None,
     ) -> io.NodeOutput:
-        thing = object.strip() or DEFAULT_OBJECT
         embeddings.require_name(name)
-        for word in (defect, thing):
-            prompt.word_vectors(clip, word)
-        photos = defect_photos.float().cpu()
-        if len(masks := sockets.masks_for(defect_masks, "defect_masks", photos[0])) != len(photos):
-            raise InputError(f"There are {len(photos)} defect photos and {len(masks)} masks. Give each photo its own.")
-        references = [Reference(model, vae, *pair, focus=focus) for pair in zip(photos, masks, strict=True)]
-        settings = TokenSettings(steps=steps, rate=learning_rate, vectors=vectors)
-        count = views.view_count(settings)
-        lessons = {name: (defect, views.defect_views(vae, references, count, seed))}
-        if good_photos is not None:
-            good = (photo.float().cpu() for photo in good_photos)
-            lessons[name + embeddings.GOOD] = thing, views.good_views(vae, references[0], good, count, seed)
-
-        progress, curves = Progress(model, steps * len(lessons)), {}
-        for stem, (word, canvas) in lessons.items():
-            learned, losses = tokens.learn(model, clip, canvas, word, settings=settings, seed=seed, progress=progress)
-            curves[embeddings.store(learned, stem)] = losses
+        real = memory.real_defects(
+            defect_photos, sockets.mask_each(defect_masks, "defect_masks", defect_photos, shared=False), Photo.exact
+        )
+        inputs = DefectSet({defect: real}, [] if good_photos is None else memory.good_photos(good_photos, Photo.exact))
+        settings = DriftSettings(tokens=TokenSettings(steps=steps, rate=learning_rate, vectors=vectors))
+        job, progress = Job(object, focus=focus, settings=settings), Progress(model, steps * (1 + bool(inputs.good)))
+        lessons = Lessons(Checkpoint(model, clip, vae), inputs, defect, job, seed, progress)
+        wanted = {name: lessons.learn_defect} | ({name + embeddings.GOOD: lessons.learn_good} if inputs.good else {})
+        curves = {}
+        for stem, learn in wanted.items():
+            token = learn()
+            curves[embeddings.store(token.vectors, stem)] = token.losses.tolist()
         plot = loss_plot(curves)[None]
-        return io.NodeOutput(*[*curves, thing][:2], plot, ui=ui.PreviewImage(plot))
+        return io.NodeOutput(*[*curves, job.thing][:2], plot, ui=ui.PreviewImage(plot))

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..dataset.masks import bounds
-from ..dataset.photos import rgb
+from ..dataset.masks import bounds, box_of
+from ..dataset.photos import Box, rgb
 from ..errors import InputError
 from ..methods.cells import touched
+from .field import Field, pixel_centres
 
 MAX_GROWTH = 1.15
 """How much larger than the reference a target may be and still fit the window at every turn."""
@@ -39,7 +40,18 @@ class Window:
     width: int
     photo_size: tuple[int, int]
 
-    def overlap(self) -> tuple[tuple[slice, slice], tuple[slice, slice]]:
+    @property
+    def box(self) -> Box:
+        """The part of the photo that it covers."""
+        return self.overlap()[0]
+
+    def alone(self) -> "Window":
+        """The same window on a photo that has been cut down to `box`, which spares work on the rest of a large one."""
+        rows, columns = self.box
+        size = rows.stop - rows.start, columns.stop - columns.start
+        return replace(self, top=self.top - rows.start, left=self.left - columns.start, photo_size=size)
+
+    def overlap(self) -> tuple[Box, Box]:
         """Where box and photo meet: as slices of the photo, and of the box."""
         rows = slice(max(self.top, 0), min(self.top + self.height, self.photo_size[0]))
         columns = slice(max(self.left, 0), min(self.left + self.width, self.photo_size[1]))
@@ -51,15 +63,23 @@ class Window:
 
     def crop(self, pixels: Tensor) -> Tensor:
         """The model's view of a photo, in RGB. Edge pixels are repeated beyond the photo."""
-        rows = torch.arange(self.top, self.top + self.height).clamp(0, self.photo_size[0] - 1)
-        columns = torch.arange(self.left, self.left + self.width).clamp(0, self.photo_size[1] - 1)
-        return resize(rgb(pixels)[rows[:, None], columns], self.zoom.size).clamp(0, 1)
+        in_photo, (rows, columns) = self.overlap()
+        beyond = columns.start, self.width - columns.stop, rows.start, self.height - rows.stop
+        padded = F.pad(rgb(pixels)[in_photo].permute(2, 0, 1), beyond, "replicate")
+        return resize(padded.permute(1, 2, 0), self.zoom.size).clamp(0, 1)
 
     def crop_mask(self, mask: Tensor) -> Tensor:
         in_photo, in_box = self.overlap()
         box = torch.zeros(self.height, self.width, dtype=torch.bool)
         box[in_box] = mask[in_photo]
         return touched(box, self.zoom.size)
+
+    def uncrop(self, pixels: Tensor, box: Box) -> Tensor:
+        """A picture in the window, at the photo's own scale, on one box of the photo."""
+        if self.height < len(pixels):
+            pixels = resize(pixels, (self.height, self.width))
+        covered = slice(self.top, self.top + self.height), slice(self.left, self.left + self.width)
+        return Field(pixels.permute(2, 0, 1), covered).at(pixel_centres(box), "bicubic").permute(1, 2, 0)
 
     def uncrop_mask(self, label: Tensor) -> Tensor:
         """A mask in the window, on the whole photo. The cut is below a half, so that a thin line survives."""
@@ -94,12 +114,17 @@ def zoom_for(mask: Tensor, side: int, cell: int, *, focus: bool = True, factor: 
 
 
 def window_for(mask: Tensor, zoom: Zoom) -> Window:
-    height, width = mask.shape
+    return window_at(box_of(mask), (mask.shape[0], mask.shape[1]), zoom)
+
+
+def window_at(box: Box, size: tuple[int, int], zoom: Zoom) -> Window:
+    """The window round a box on a photo of `size`."""
+    height, width = size
     if zoom.span is None:
         scale = max(height / zoom.size[0], width / zoom.size[1])
-        rows, columns = (max(round(scale * side), whole) for side, whole in zip(zoom.size, mask.shape, strict=True))
+        rows, columns = (max(round(scale * side), whole) for side, whole in zip(zoom.size, size, strict=True))
         return Window(zoom, (height - rows) // 2, (width - columns) // 2, rows, columns, (height, width))
-    top, left, bottom, right = bounds(mask)
+    top, bottom, left, right = box[0].start, box[0].stop, box[1].start, box[1].stop
     if (extent := max(bottom - top, right - left)) > zoom.span:
         raise InputError(
             f"The mask spans {right - left} x {bottom - top} px, but the window is {zoom.span} px wide at this zoom. "

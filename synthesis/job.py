@@ -1,48 +1,114 @@
 """Everything, besides photos and a model, that decides what a job makes."""
 
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
 from typing import Any
 
+from ..dataset.augment import Augmentation
+from ..dataset.sets import DefectSet, checked
 from ..errors import InputError
-from ..methods.settings import DEFAULT, DRIFT, MIN_STEPS, DriftSettings, Settings
+from ..methods.settings import DRIFT, MIN_STEPS, PRESETS, DriftSettings, Settings
 
 DEFAULT_OBJECT = "part"
 MAX_SEED = 2**64 - 1
+MAX_PER_IMAGE, MAX_SIZE_VARIETY = 16, 3.0
 METHODS = ("o2mag", "driftremover")
+SHAPES = ("reference", "perlin", "scratch", "box", "masks", "moved_masks")
+PLACES = ("same_place", "anywhere_on_part")
 
 
-def settings_for(method: str, steps: int, ago_steps: int, token_steps: int) -> Settings | DriftSettings:
-    """The paper's settings for one of `METHODS`, with these step counts. 0 `steps` are the paper's too."""
+def settings_for(
+    method: str, steps: int, ago_steps: int, token_steps: int, preset: str = "paper"
+) -> Settings | DriftSettings:
+    """A preset's settings for one of `METHODS`, with these step counts. 0 `steps` are the preset's too."""
     if 0 < steps < MIN_STEPS:
         raise InputError(f"Sampling takes at least {MIN_STEPS} steps. Set more, or 0 for the method's own number.")
     if method == "o2mag":
-        return Settings(steps=steps or DEFAULT.steps, ago_steps=ago_steps)
+        chosen = PRESETS[preset]
+        return replace(chosen, steps=steps or chosen.steps, ago_steps=ago_steps if chosen.ago_steps else 0)
+    if preset != "paper":
+        raise InputError(f"The {preset} preset is one of O2MAG's. Choose o2mag, or the paper preset.")
     return DriftSettings(steps=steps or DRIFT.steps, tokens=replace(DRIFT.tokens, steps=token_steps))
+
+
+def object_word(text: str) -> str:
+    return text.strip() or DEFAULT_OBJECT
+
+
+@dataclass(frozen=True)
+class Placement:
+    """`size_variety` is the most by which a shape's size is multiplied or divided."""
+
+    shape: str = SHAPES[0]
+    where: str = PLACES[0]
+    per_image: int = 1
+    size_variety: float = 1.15
+
+    def require(self, masks: int) -> None:
+        if self.shape.endswith("masks") and not masks:
+            raise InputError(f"The shape {self.shape} needs masks of your own. Give some, or choose another shape.")
+        if masks and not self.shape.endswith("masks"):
+            raise InputError(f"The shape {self.shape} would ignore your masks. Choose masks or moved_masks.")
+        if self.shape == "masks" and self.per_image > 1:
+            raise InputError("Masks that stay where they are go one to an image. Paint several defects in one mask.")
 
 
 @dataclass(frozen=True)
 class Job:
-    defect: str
     object: str = DEFAULT_OBJECT
     seed: int = 0
     focus: bool = True
-    settings: Settings | DriftSettings = DEFAULT
+    settings: Settings | DriftSettings = PRESETS["paper"]
+    placement: Placement = field(default_factory=Placement)
+    augmentation: Augmentation = field(default_factory=Augmentation)
+    check: bool = True
 
     @property
     def thing(self) -> str:
-        return self.object.strip() or DEFAULT_OBJECT
+        return object_word(self.object)
 
     @property
-    def reference_prompt(self) -> str:
-        return f"a photo of a {self.thing}"
+    def boxed(self) -> bool:
+        return isinstance(self.settings, DriftSettings) or self.placement.shape == "box"
 
-    @property
-    def prompt(self) -> str:
-        return f"{self.reference_prompt} with a {self.defect}"
+    def prompt(self, defect: str | None = None) -> str:
+        return f"a photo of a {self.thing}" + f" with a {defect}" * (defect is not None)
 
     def record(self) -> dict[str, Any]:
-        """For a manifest. DriftRemover's prompt is its learned token, which has no text."""
-        o2mag = isinstance(self.settings, Settings)
-        method = {"method": "o2mag", "prompt": self.prompt} if o2mag else {"method": "driftremover"}
-        words = {"defect": self.defect, "object": self.object}
-        return {**words, "seed": self.seed, "focus": self.focus, **method, **asdict(self.settings)}
+        """For a manifest, with the method's settings at the top level."""
+        record = asdict(self)
+        method = METHODS[isinstance(self.settings, DriftSettings)]
+        settings = record.pop("settings")
+        return {**record, "method": method, **settings}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> "Job":
+        settings = _filled(PRESETS["paper"] if record["method"] == METHODS[0] else DRIFT, record)
+        return replace(_filled(cls(), record), settings=settings)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A checked set, with what the nodes between its loader and its generator have said about it."""
+
+    inputs: DefectSet
+    placement: Placement = field(default_factory=Placement)
+    augmentation: Augmentation = field(default_factory=Augmentation)
+
+    def changed(self, **inputs: Any) -> "Recipe":
+        return replace(self, inputs=checked(replace(self.inputs, **inputs)))
+
+    def job(self, **rest: Any) -> Job:
+        return Job(placement=self.placement, augmentation=self.augmentation, **rest)
+
+
+def _filled(defaults: Any, record: Mapping[str, Any]) -> Any:
+    """A copy of a dataclass, with whichever of its fields the record has."""
+    found = {item.name: getattr(defaults, item.name) for item in fields(defaults) if item.name in record}
+    return replace(
+        defaults,
+        **{
+            name: _filled(default, record[name]) if is_dataclass(default) else type(default)(record[name])
+            for name, default in found.items()
+        },
+    )

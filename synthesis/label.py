@@ -2,10 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
-import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from scipy import ndimage
 from skimage.filters import threshold_otsu
 from torch import Tensor
@@ -14,6 +12,7 @@ from ..errors import InputError
 from ..host.capture import Capture
 from ..methods.cells import latent_region
 from ..methods.maps import PAPER_FACTORS, soft_map
+from .field import piece_areas
 
 _STRAY = 2  # cells of the finest layer read: one stray cell of attention spreads over no more
 
@@ -45,12 +44,6 @@ def cut(soft: Tensor, coarse: Tensor, threshold: float, stray: float) -> Tensor:
     """
     above = soft.numpy() > (threshold or threshold_otsu(soft.numpy().ravel()))
     holes = ndimage.binary_fill_holes(above) & ~above
-    label = (above | (holes & (_piece_areas(holes) < stray))) & coarse.numpy()
-    areas = _piece_areas(label)
+    label = (above | (holes & (piece_areas(holes) < stray))) & coarse.numpy()
+    areas = piece_areas(label)
     return torch.from_numpy(label & (areas >= min(stray, areas.max() / 4)))
-
-
-def _piece_areas(mask: NDArray[np.bool_]) -> NDArray[np.integer]:
-    """For each pixel, the area of the connected piece that it lies in."""
-    pieces = ndimage.label(mask, np.ones((3, 3)))[0]
-    return np.bincount(pieces.ravel())[pieces] * mask

@@ -1,6 +1,8 @@
-"""O2MAG on model-sized windows, with the reference prepared once."""
+"""O2MAG on model-sized windows. What is prepared for a reference, or for a good window, is used again."""
 
-from functools import cached_property
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,75 +10,92 @@ from torch import Tensor
 from ..host import ago, dae, inversion, prompt, sampling, triag
 from ..host.model import Checkpoint, Conditioning, require_text_to_image
 from ..host.progress import Progress
+from ..host.prompt import Phrase
 from ..methods.ddim import Trajectory
 from ..methods.settings import Settings
 from .job import Job
-from .paste import Drawing
+from .paste import Drawing, Task
 from .reference import Reference
 
-_KEPT_WINDOWS = 16
+_KEPT_WINDOWS, _KEPT_REFERENCES = 32, 2
+
+
+class _Prepared(NamedTuple):
+    positive: Conditioning
+    branch: triag.Branch
+    memo: triag.Memo
 
 
 class O2mag:
-    """Draws the defect of one reference window into others. The long work waits for the first `draw`."""
+    """The long work on a reference waits for its first `draw`."""
 
-    boxed = False
-
-    def __init__(
-        self, checkpoint: Checkpoint, reference: Reference, job: Job, settings: Settings, progress: Progress
-    ) -> None:
+    def __init__(self, checkpoint: Checkpoint, defects: Sequence[str], job: Job, progress: Progress) -> None:
+        assert isinstance(job.settings, Settings)
         self.model, self.clip, self.vae = checkpoint
         require_text_to_image(self.model)
-        self._reference, self._seed, self._settings, self._progress = reference, job.seed, settings, progress
-        self.preparing_steps, self.drawing_steps = settings.ago_steps + settings.steps, 2 * settings.steps
-        self._positions = prompt.word_positions(self.clip, job.prompt, job.defect)
-        self._empty, self._negative, self._plain, self._object = (
-            prompt.encode(self.clip, text) for text in ("", settings.negative, job.prompt, job.reference_prompt)
+        self._settings, self._progress = job.settings, progress
+        self._sigmas = inversion.schedule(self.model, job.settings.steps, job.settings.seeded_start)
+        steps = len(self._sigmas) - 1
+        inverting = steps * job.settings.inverted
+        self.preparing_steps, self.drawing_steps = job.settings.ago_steps + inverting, inverting + steps
+        self._plain = {defect: Phrase.of(self.clip, job.prompt(defect), defect) for defect in defects}
+        self._empty, self._negative, self._object = (
+            prompt.encode(self.clip, text) for text in ("", job.settings.negative, job.prompt())
         )
-        self._memo: triag.Memo = {}
+        self._prepared: dict[tuple[str, Reference], _Prepared] = {}
         self._inverted: dict[bytes, Trajectory] = {}
 
-    def draw(self, pixels: Tensor, mask: Tensor, _seed: int) -> Drawing:
-        """The window with a defect in `mask`. Nothing in it is random."""
-        settings = self._settings
-        positive, reference = self._prepared
-        latent = self.vae.encode(pixels[None])
-        normal = triag.Branch(self._trajectory(latent), prompt.context_of(self._plain), mask)
-        model = triag.patch(self.model, reference, normal, settings, self._memo)
-        model = dae.patch(model, mask, self._positions, settings)
+    def draw(self, defect: str, reference: Reference, tasks: Sequence[Task]) -> list[Drawing]:
+        """Each task's window, with a defect in its mask."""
+        settings, plain = self._settings, self._plain[defect]
+        positive, branch, memo = self._prepare(defect, reference)
+        latents = [self.vae.encode((task.pixels if task.seeded is None else task.seeded)[None]) for task in tasks]
+        if settings.inverted:
+            good = [
+                latent if task.seeded is None else self.vae.encode(task.pixels[None])
+                for task, latent in zip(tasks, latents, strict=True)
+            ]
+            paths = self._inversions(good)
+            starts = [inversion.shifted(self.model, *three) for three in zip(paths, good, latents, strict=True)]
+        else:
+            noised = partial(inversion.noised, self.model, self._sigmas)
+            paths = starts = [noised(latent, task.seed) for latent, task in zip(latents, tasks, strict=True)]
+        masks = [task.mask for task in tasks]
+        normals = [triag.Branch(path, plain.context, mask) for path, mask in zip(paths, masks, strict=True)]
+        model = dae.patch(triag.patch(self.model, branch, normals, settings, memo), masks, plain.positions, settings)
         drawn = sampling.redraw(
-            model,
-            normal.trajectory,
-            mask,
-            positive,
-            self._negative,
-            guidance=settings.guidance,
-            progress=self._progress,
+            model, starts, masks, positive, self._negative, guidance=settings.guidance, progress=self._progress
         )
-        generated, untouched = self.vae.decode(torch.cat([drawn, latent.to(drawn)])).float().cpu()
-        return Drawing(generated, untouched)
+        pairs = zip(drawn.split(1), latents, strict=True)
+        return [Drawing(*sampling.decode(self.vae, *pair)) for pair in pairs]
 
-    @cached_property
-    def _prepared(self) -> tuple[Conditioning, triag.Branch]:
-        latent = self.vae.encode(self._reference.pixels[None])
-        positive = ago.optimise_prompt(
-            self.model,
-            latent,
-            self._plain,
-            self._negative,
-            settings=self._settings,
-            seed=self._seed,
-            progress=self._progress,
-        )
-        return positive, triag.Branch(self._trajectory(latent), prompt.context_of(self._object), self._reference.mask)
-
-    def _trajectory(self, latent: Tensor) -> Trajectory:
-        """Windows snap to a grid, so the same one comes up again."""
-        key = latent.float().cpu().numpy().tobytes()
-        if key not in self._inverted:
-            if len(self._inverted) == _KEPT_WINDOWS:
-                del self._inverted[next(iter(self._inverted))]
-            self._inverted[key] = inversion.invert(
-                self.model, latent, self._empty, self._settings.steps, self._progress
+    def _prepare(self, defect: str, reference: Reference) -> _Prepared:
+        if (defect, reference) not in self._prepared:
+            _make_room(self._prepared, _KEPT_REFERENCES - 1)
+            latent, settings = self.vae.encode(reference.pixels[None]), self._settings
+            prompts = self._plain[defect].conditioning, self._negative
+            positive = ago.optimise_prompt(
+                self.model, latent, *prompts, settings=settings, seed=0, progress=self._progress
             )
-        return self._inverted[key]
+            if settings.inverted:
+                (path,) = inversion.invert(self.model, latent, self._empty, self._sigmas, self._progress)
+            else:
+                path = inversion.noised(self.model, self._sigmas, latent, 0)
+            branch = triag.Branch(path, prompt.context_of(self._object), reference.mask)
+            self._prepared[defect, reference] = _Prepared(positive, branch, {})
+        return self._prepared[defect, reference]
+
+    def _inversions(self, latents: Sequence[Tensor]) -> list[Trajectory]:
+        """Windows snap to a grid, so the same one comes up again."""
+        keys = [latent.float().cpu().numpy().tobytes() for latent in latents]
+        if new := {key: latent for key, latent in zip(keys, latents, strict=True) if key not in self._inverted}:
+            paths = inversion.invert(self.model, torch.cat([*new.values()]), self._empty, self._sigmas, self._progress)
+            self._inverted.update(zip(new, paths, strict=True))
+        found = [self._inverted[key] for key in keys]
+        _make_room(self._inverted, _KEPT_WINDOWS)
+        return found
+
+
+def _make_room(kept: dict[Any, Any], most: int) -> None:
+    for oldest in list(kept)[: max(len(kept) - most, 0)]:
+        del kept[oldest]

@@ -1,73 +1,69 @@
-"""Where on a photo the part is, and where it looks like the surface round the reference defect."""
-
-import math
+"""Where on a photo the part is: what stands out, with a sharp outline, from a plain border."""
 
 import numpy as np
 import skimage
+import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
-from scipy import ndimage, spatial
+from scipy import ndimage
 from torch import Tensor
 
-from ..dataset.photos import rgb
+from ..dataset.masks import bounds
+from ..dataset.photos import Box, Photo, rgb
 from ..methods.cells import touched
+from .field import Array, Field, Map, grown, map_size, nearest_inside, whole
 
-Map = NDArray[np.bool_]
-_AREA = 256**2  # maps are made at about this many pixels
-_DISTINCT = 4.0  # the least CIELAB distance that counts as another colour
-
-
-class PartFinder:
-    """Learns from the reference whether there is a backdrop to keep off, and which colours the defect lay among."""
-
-    def __init__(self, pixels: Tensor, mask: Tensor) -> None:
-        view = _View(pixels, mask)
-        defect = view.defect
-        distance = ndimage.distance_transform_edt(~defect)
-        near = distance < 4 + math.sqrt(defect.sum()) / 2
-        # On a plain texture, all that stands out is the defect, which is not a part.
-        only_defect = not view.part[~near].any() and view.part.sum() < 1.5 * defect.sum() and defect.mean() < 0.05
-        self._fills_frame = only_defect or view.part.all() or view.part[defect].mean() < 0.5
-        # A part in the backdrop's own hue looks like a shadow, so there shadows cannot be told.
-        self._tells_shadows = not self._fills_frame and view.shadow[near & view.part].mean() < 0.5
-        self._palette = view.colours[near & (distance > 2) & self._parts(view)[0]]
-
-    def regions(self, pixels: Tensor) -> list[Map]:
-        """Low-resolution maps of where a defect may go, the best first."""
-        view = _View(pixels)
-        parts = self._parts(view)
-        if not len(self._palette):
-            return parts
-        distance = spatial.KDTree(self._palette[:: 1 + len(self._palette) // 256]).query(view.colours)[0]
-        return [parts[0] & (distance < max(_DISTINCT, 1.5 * np.median(distance[parts[0]]))), *parts]
-
-    def _parts(self, view: "_View") -> list[Map]:
-        if self._fills_frame:
-            return [np.ones_like(view.part)]
-        lit = view.part & ~view.shadow
-        return [lit, view.part] if self._tells_shadows and lit.any() else [view.part]
+_DISTINCT = 2.0  # the least CIELAB distance that counts as another colour
+_LIGHTNESS_HALVED = np.array((0.5, 1, 1), np.float32)  # shading changes lightness most
+_SMALLEST_PART = 0.0005  # of the frame
+_SMALL_BOX = 0.15  # of the frame: a part in a smaller box is looked at again, closer
 
 
-class _View:
-    """A photo at map size, blurred past its texture."""
+class View:
+    """A photo, or the `box` round a small part, at map size and blurred past its texture.
 
-    def __init__(self, pixels: Tensor, mask: Tensor | None = None) -> None:
-        height, width = pixels.shape[:2]
-        scale = min(1, math.sqrt(_AREA / (height * width)))
-        size = max(1, round(height * scale)), max(1, round(width * scale))
-        small = F.adaptive_avg_pool2d(rgb(pixels).permute(2, 0, 1), size).permute(1, 2, 0).numpy()
-        small = ndimage.gaussian_filter(small, (1, 1, 0))
-        self.colours = skimage.color.rgb2lab(small) * (0.5, 1, 1)  # shading changes lightness most, so it counts half
-        self.defect = np.zeros(size, bool) if mask is None else touched(mask, size).numpy()
-        self.part = _foreground(self.colours, self.defect)
+    A defect's mask is painted out first. `part` is None where no part stands out, as on a texture.
+    """
+
+    def __init__(self, photo: Photo, defect: Tensor | None = None, box: Box | None = None) -> None:
+        self.size = photo.size
+        self.box = box or whole(photo.size)
+        size = map_size(self.box)
+        stride = max(1, (self.box[0].stop - self.box[0].start) // (3 * size[0]))
+        rows, columns = (slice(side.start + stride // 2, side.stop, stride) for side in self.box)
+        pixels = rgb(photo.pixels((rows, columns))).permute(2, 0, 1)
+        small = F.adaptive_avg_pool2d(pixels, size).permute(1, 2, 0).numpy()
+        self.defect = np.zeros(size, bool) if defect is None else touched(defect[self.box], size).numpy()
+        if self.defect.any() and not (hidden := ndimage.binary_dilation(self.defect)).all():
+            small = small[nearest_inside(~hidden)]
+        small = ndimage.gaussian_filter(small, (0.8, 0.8, 0))
+        self.colours = skimage.color.rgb2lab(small) * _LIGHTNESS_HALVED
+        self.backdrop = np.median(_border(self.colours), axis=0)
+        self.part = _foreground(self.colours)
         self.shadow = _shadow(small)
 
+    @classmethod
+    def of(cls, photo: Photo, defect: Tensor | None = None) -> "View":
+        view = cls(photo, defect)
+        if view.part is None or view.part.shape == photo.size:
+            return view
+        top, left, bottom, right = bounds(torch.from_numpy(view.part | view.defect))
+        if (bottom - top) * (right - left) > _SMALL_BOX * view.part.size:
+            return view
+        down, across = np.divide(photo.size, view.part.shape)
+        box = slice(int(top * down), int(bottom * down)), slice(int(left * across), int(right * across))
+        margin = down * (6 + max(bottom - top, right - left) / 8)
+        closer = cls(photo, defect, grown(box, margin, photo.size))
+        return view if closer.part is None else closer
 
-def _border(image: NDArray[np.floating]) -> NDArray[np.floating]:
+    def field(self, *maps: Array) -> Field:
+        return Field(torch.from_numpy(np.stack(maps).astype(np.float32)), self.box)
+
+
+def _border(image: Array) -> Array:
     return np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]])
 
 
-def _shadow(image: NDArray[np.floating]) -> Map:
+def _shadow(image: Array) -> Map:
     """What has the backdrop's hue, darker and no paler. On a grey backdrop that would be any grey part."""
     backdrop = np.median(_border(image), axis=0)
     if np.ptp(backdrop) < 0.15:
@@ -77,18 +73,48 @@ def _shadow(image: NDArray[np.floating]) -> Map:
     return (strongest > 0.35) & (strongest < 1) & (weakest < strongest + 0.1) & (np.ptp(ratio, axis=2) < 0.35)
 
 
-def _foreground(colours: NDArray[np.floating], defect: Map) -> Map:
-    """What stands out from a plain border. Without such a border, or with nothing on it, the whole frame."""
-    border = _border(colours)
-    backdrop = np.median(border, axis=0)
-    unevenness = np.quantile(np.linalg.norm(border - backdrop, axis=1), 0.75)
-    distance = np.linalg.norm(colours - backdrop, axis=2)
-    # The cut is chosen without the defect, since a bold one would outshine the part.
-    sound = np.where(ndimage.binary_dilation(defect, iterations=2), 0, distance)
-    cut = max(skimage.filters.threshold_otsu(sound), 3 * unevenness, _DISTINCT / 2)
-    part = distance > cut
+def _off_backdrop(colours: Array) -> Array:
+    """Each cell's distance from the backdrop's colour, which may slope, or darken towards the corners."""
+    rows, columns = np.meshgrid(
+        *(np.linspace(-1, 1, side, dtype=np.float32) for side in colours.shape[:2]), indexing="ij"
+    )
+    terms = np.stack([np.ones_like(rows), rows, columns, rows**2 + columns**2], axis=2)
+    edge, known = _border(colours), _border(terms)
+    fitted = np.median(edge, axis=0)
+    for _ in range(3):
+        errors = np.linalg.norm(edge - fitted, axis=1)
+        plain = errors <= np.quantile(errors, 0.7)
+        weights = np.linalg.lstsq(known[plain], edge[plain], rcond=1e-2)[0]
+        fitted = known @ weights
+    return np.sqrt(np.square(colours - terms @ weights) @ np.ones(3, np.float32))
+
+
+def _foreground(colours: Array) -> Map | None:
+    if min(colours.shape[:2]) < 8:
+        return None
+    distance = _off_backdrop(colours)
+    least = max(3 * float(np.quantile(_border(distance), 0.75)), _DISTINCT)
+    cut = max(float(skimage.filters.threshold_otsu(distance)), least)
+    if (part := distance > cut).mean() < _SMALLEST_PART:
+        return None
+    # A bold print on a pale part takes the first cut, and leaves the part itself for a second.
+    if (distance[rest := ~ndimage.binary_dilation(part, iterations=3)] > least).any():
+        lower = max(float(skimage.filters.threshold_otsu(distance[rest])), least)
+        pale = distance > lower
+        encloses = ndimage.binary_fill_holes(pale & rest)[part].mean() > 0.5
+        if encloses and _is_sharp(ndimage.binary_fill_holes(pale), distance, lower):
+            part, cut = pale, lower
     # A hole that shows the backdrop stays a hole; dull patches of the part itself are filled in.
     holes, count = ndimage.label(ndimage.binary_fill_holes(part) & ~part)
-    like_backdrop = np.asarray(ndimage.median(distance, holes, np.arange(count + 1))) < cut / 2
+    sizes = np.bincount(holes.ravel())
+    like_backdrop = np.bincount(holes.ravel(), distance.ravel() < cut / 2, count + 1) > sizes / 2
     part |= (holes > 0) & ~like_backdrop[holes]
-    return part if part.mean() > 0.005 else np.ones_like(part)
+    outline = part & ~ndimage.binary_erosion(part, border_value=1)
+    is_margin = _border(part).sum() > outline.sum() / 2
+    return part if not is_margin and _is_sharp(part, distance, cut) else None
+
+
+def _is_sharp(part: Map, distance: Array, cut: float) -> bool:
+    """Uneven light makes patches too, but they have no edge."""
+    outline = part & ~ndimage.binary_erosion(part, border_value=1)
+    return bool(outline.any() and np.median(ndimage.morphological_gradient(distance, 7)[outline]) > 0.8 * cut)

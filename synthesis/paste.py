@@ -1,81 +1,80 @@
-"""Putting a generated window back into its photo, and labelling what that changed."""
+"""Putting a generated window back into its photo."""
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from scipy import ndimage
 from torch import Tensor
 
+from ..dataset.masks import box_of
 from ..dataset.photos import is_grey, rgb
-from .focus import Window, resize
+from .field import grown, onto, whole
+from .focus import Window
 
-_NOTICEABLE = (4 / 255, 12 / 255)  # a label's edge lies at a fifth of the peak change, within these bounds
 _OPAQUE = 0.3  # a change this strong hides the surface's own fine texture
 _MAX_FADE = 6.0
+_STRAY = 6 / 255  # a model changes this much where it draws nothing
+
+
+class Task(NamedTuple):
+    """A good window and where its defect goes. `seeded` is that window with the real defect warped in."""
+
+    pixels: Tensor
+    mask: Tensor
+    seed: int
+    seeded: Tensor | None = None
 
 
 class Drawing(NamedTuple):
-    """A generated window, the same window after the VAE alone, and the method's own label if it makes one."""
+    """A generated window, its start after the VAE alone, and the method's own label if it makes one."""
 
     generated: Tensor
     untouched: Tensor
     label: Tensor | None = None
 
 
-class Sample(NamedTuple):
-    """A photo that differs from its original only inside `label`."""
-
-    pixels: Tensor
-    label: Tensor
-
-
-def paste_back(photo: Tensor, mask: Tensor, window: Window, generated: Tensor, untouched: Tensor) -> Sample:
-    """Add to the photo, inside `mask`, what generating changed.
+def paste_back(
+    photo: Tensor, mask: Tensor, window: Window, generated: Tensor, untouched: Tensor, contrast: float = 0.0
+) -> Tensor:
+    """A copy of the photo with what generating changed added inside `mask`, fading in from its edge.
 
     `untouched` is the window after the VAE alone. Adding the difference from it cancels the VAE's own error and keeps
-    detail finer than the window can show.
+    detail finer than the window can show. `contrast` is the real defect's, up to which a thin one is made stronger.
     """
+    pixels, mask = photo.clone(), onto(mask[window.box], window.box, whole(mask.shape))
     if not mask.any():
-        return Sample(photo.clone(), mask)
-    in_photo, in_box = window.overlap()
-
-    def full_size(pixels: Tensor) -> Tensor:
-        return resize(pixels, (window.height, window.width))[in_box]
-
-    original = rgb(photo)[in_photo]
+        return pixels
+    box, cells = grown(box_of(mask), 1, mask.shape), window.crop_mask(mask)
     difference = generated - untouched
-    change = full_size(difference - _drift(difference, window.crop_mask(mask)))
-    detail = original - full_size(untouched)
-    change = change - detail * (change.abs().amax(2, keepdim=True) / _OPAQUE).clamp(max=1)
+    difference = difference - _drift(difference, cells)
+    change, coarse = window.uncrop(torch.cat([difference, untouched], dim=2), box).chunk(2, dim=2)
+    original, inside = rgb(photo)[box], mask[box]
+    if _STRAY < (drawn := float(change[inside].abs().amax(1).mean())) < contrast:
+        # A line finer than the model can draw comes out as a wide, pale band. Gather that back into the mask.
+        near = ndimage.maximum_filter(cells.numpy(), 2 * (min(cells.shape) // 32) + 1)
+        total = float(difference[near].abs().amax(1).sum()) * window.height * window.width / cells.numel()
+        change = change * max(min(total / int(inside.sum()), contrast) / drawn, 1)
+    change = change - (original - coarse) * (change.abs().amax(2, keepdim=True) / _OPAQUE).clamp(max=1)
     if is_grey(photo):
         change = change.mean(2, keepdim=True)
     change = (original + change).clamp(0, 1) - original
-
-    changed = visibly_changed(change, mask[in_photo])
-    pixels, label = photo.clone(), torch.zeros_like(mask)
-    label[in_photo] = changed
-    pixels[in_photo][..., :3] += (_fade(changed)[..., None] * change)[..., : photo.shape[2]]
-    return Sample(pixels, label)
+    pixels[box][..., :3] += (fade(inside, _MAX_FADE)[..., None] * change)[..., : photo.shape[2]]
+    return pixels
 
 
 def _drift(difference: Tensor, mask: Tensor) -> Tensor:
     """The colour shift of the surface round the mask, where nothing was meant to change."""
-    distance = torch.from_numpy(ndimage.distance_transform_edt(~mask.numpy())) / min(mask.shape)
-    ring = difference[(distance > 1 / 16) & (distance < 1 / 6)]
+    step = max(1, min(mask.shape) // 64)
+    coarse = torch.nn.functional.max_pool2d(mask[None].float(), step, ceil_mode=True)[0] > 0
+    distance = torch.from_numpy(ndimage.distance_transform_edt(~coarse.numpy())) / min(coarse.shape)
+    ring = difference[::step, ::step][(distance > 1 / 16) & (distance < 1 / 6)]
     return ring.median(0).values if len(ring) else torch.zeros(3)
 
 
-def visibly_changed(change: Tensor, mask: Tensor) -> Tensor:
-    """The part of the mask that visibly changed. Smoothing first leaves no specks or pinholes."""
-    inside = mask.float().numpy()
-    strength = ndimage.gaussian_filter(change.abs().amax(2).numpy() * inside, 1.5)
-    strength = strength * inside / ndimage.gaussian_filter(inside, 1.5).clip(1e-6)
-    return torch.from_numpy(strength > min(max(strength.max() / 5, _NOTICEABLE[0]), _NOTICEABLE[1]))
-
-
-def _fade(label: Tensor) -> Tensor:
-    """Opacity that rises inward from the label's edge, so there is no seam and nothing changes outside it."""
-    if label.all():
-        return label.float()
-    depth = torch.from_numpy(ndimage.distance_transform_edt(label.numpy())).float()
-    return (depth / (depth.max() / 4).clamp(1, _MAX_FADE)).clamp(max=1)
+def fade(mask: Tensor, most: float) -> Tensor:
+    """Opacity that rises inward from the mask's edge, so there is no seam and nothing changes outside it."""
+    if mask.all():
+        return mask.float()
+    depth = torch.from_numpy(np.asarray(ndimage.distance_transform_edt(mask.numpy()), np.float32))
+    return (depth / (depth.max() / 4).clamp(1, most)).clamp(max=1)

@@ -1,79 +1,153 @@
-"""Target masks: the reference's shape, turned, scaled and moved onto the part, or the box round that."""
+"""Finding a place for a shape: many poses are tried at once, and one of the best is taken at random."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from numpy.random import Generator
-from PIL import Image
-from scipy import signal
+from scipy import ndimage
 from torch import Tensor
 
-from ..dataset.masks import bounds
-from ..errors import InputError
-from ..methods.cells import touched
-from .focus import MAX_GROWTH
-from .part import Map
+from ..dataset.instances import GAP
+from ..dataset.masks import bounding_box, bounds
+from ..dataset.photos import Box
+from .field import grown, onto
+from .outline import Outline, Warp, turned
+from .site import Room
 
 MAX_TURN = 20
 """Degrees by which DriftRemover's real defects are turned while a token is learned."""
 
-_TRIES = 12  # for each region; later ones shrink the shape, down to `_SMALLEST`
-_SMALLEST = 0.5
+Likeness = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""From a stretch, N angles and N centres to how unlike the real defect's place each pose is."""
+
+_SHRINKING = (1.0, 1.0, 0.85, 0.7, 0.6, 0.5, 0.5)  # each try's size; the last takes any place with room
+_POSES, _BEST, _NEIGHBOURS, _ROUNDS = 1500, 48, 8, 4
+_TOLERANCE = 1.25, 9.0  # a pose is as good as the best if it is within this factor and this much more
+_DRAWN = 6  # poses drawn in full, before the shape is made smaller
+_LEAST_KEPT = 0.7  # of a shape that is cut off by an edge
+_OFF_EDGE = 0.25, 0.75  # cells between an outline that was found and a defect that reaches it, or does not
 
 
-def place(
-    reference: Tensor, regions: Sequence[Map], size: Sequence[int], rng: Generator, *, boxed: bool = False
-) -> Tensor:
-    """A mask of `size` that lies wholly in the first of `regions` with room for it.
+@dataclass(frozen=True, eq=False)
+class Spot:
+    """A target mask as its tight `box` on a photo, and how its outline came there."""
 
-    A box is drawn round a shape that is nearly square to the photo, so it is as full as those that the token knows.
-    """
-    top, left, bottom, right = bounds(reference)
-    for region in regions:
-        for shrink in np.linspace(1.5, _SMALLEST, _TRIES).clip(max=1):
-            scale = shrink * MAX_GROWTH ** rng.uniform(-1, 1)
-            degrees = 90 * rng.integers(2) + rng.uniform(-MAX_TURN, MAX_TURN) if boxed else rng.uniform(0, 360)
-            shape = _transformed(reference[top:bottom, left:right], float(degrees), scale) | boxed
-            if (corner := _corner(shape, region, size, rng)) is not None:
-                mask = torch.zeros(size[0], size[1], dtype=torch.bool)
-                mask[corner[0] : corner[0] + shape.shape[0], corner[1] : corner[1] + shape.shape[1]] = shape
-                return mask
-    raise InputError(
-        f"The defect ({right - left} x {bottom - top} px) does not fit on the part in a {size[1]} x {size[0]} good "
-        "photo, even at half size. Use photos taken at the same scale, and a mask that marks only the defect."
-    )
+    mask: Tensor
+    box: Box
+    outline: Outline
+    warp: Warp
+
+    @classmethod
+    def cut(cls, mask: Tensor, box: Box, outline: Outline, warp: Warp) -> "Spot":
+        top, left, bottom, right = bounds(mask)
+        tight = slice(box[0].start + top, box[0].start + bottom), slice(box[1].start + left, box[1].start + right)
+        return cls(mask[top:bottom, left:right], tight, outline, warp)
+
+    def within(self, box: Box) -> Tensor:
+        """The mask on another box of the photo."""
+        return onto(self.mask, self.box, box)
 
 
-def _transformed(shape: Tensor, degrees: float, scale: float) -> Tensor:
-    """Turned at a finer resolution and cut to the expected area, so that a thin line neither breaks up nor swells."""
-    height, width = shape.shape
-    fine = min(4, max(1, 512 // max(height, width)))
-    image = Image.fromarray(shape.float().numpy()).resize((fine * width, fine * height), Image.Resampling.NEAREST)
-    image = image.rotate(degrees, Image.Resampling.BILINEAR, expand=True)
-    size = max(1, round(image.width * scale / fine)), max(1, round(image.height * scale / fine))
-    cover = torch.from_numpy(np.array(image.resize(size, Image.Resampling.BOX)))
-    area = min(math.ceil(int(shape.count_nonzero()) * scale**2), int(cover.count_nonzero()))
-    # A slight slope breaks ties, which would keep both sides of a line that falls between two pixels.
-    cover = cover * (1 + 0.01 * (torch.linspace(0, 1, size[1])[:, None] + torch.linspace(0, 1, size[0])))
-    turned = cover >= cover.flatten().topk(max(area, 1)).values[-1]
-    top, left, bottom, right = bounds(turned)
-    return turned[top:bottom, left:right]
+@dataclass(frozen=True, eq=False)
+class Search:
+    """`variety` is the most by which a size is multiplied or divided. A `boxed` shape is nearly upright, and boxed."""
 
+    outline: Outline
+    room: Room
+    likeness: Likeness | None = None
+    overhangs: bool = False
+    boxed: bool = False
+    variety: float = 1.15
+    taken: Sequence[Spot] = ()
 
-def _corner(shape: Tensor, region: Map, size: Sequence[int], rng: Generator) -> tuple[int, int] | None:
-    """A random top-left corner, in photo pixels, at which the shape lies wholly in the region."""
-    cell = np.divide(size, region.shape)
-    grid = np.ceil(np.divide(shape.shape, cell)).astype(int)
-    if (grid > region.shape).any():
+    def run(self, rng: Generator) -> Spot | None:
+        for number, shrink in enumerate(_SHRINKING, 1):
+            warp = self._warp(shrink, rng)
+            for angle, centre in self._poses(warp, rng, any_place=number == len(_SHRINKING)):
+                if spot := self._spot(replace(warp, angle=angle, centre=centre)):
+                    return spot
         return None
-    padded = np.pad(
-        shape.numpy(), [(0, spare) for spare in np.maximum(np.round(grid * cell) - shape.shape, 0).astype(int)]
-    )
-    footprint = touched(torch.from_numpy(padded), grid.tolist()).float().numpy()
-    free = np.argwhere(signal.correlate((~region).astype(np.float32), footprint, "valid", "fft") < 0.5)
-    if not len(free):
-        return None
-    top, left = np.minimum(rng.choice(free) * cell, np.subtract(size, shape.shape)).round().astype(int).tolist()
-    return top, left
+
+    def _warp(self, shrink: float, rng: Generator) -> Warp:
+        size, squash, curve, sway, mirror = rng.uniform(-1, 1, 5).tolist()
+        length, width = self.outline.spread.tolist()
+        supple = 0.3 if self.overhangs else 1.0  # a chip has to keep to its edge
+        stretch = shrink * self.variety**size * (1 + 0.12 * supple) ** torch.tensor([squash, -squash])
+        stretch[1] *= math.copysign(1, mirror)
+        return Warp(stretch, 0.1 * supple * curve / length, 0.3 * supple * sway * width, 1 / width)
+
+    def _poses(self, warp: Warp, rng: Generator, *, any_place: bool) -> Iterator[tuple[float, Tensor]]:
+        probes = warp.shaped(self.outline.probes)
+        upright = self.outline.pose.angle * math.copysign(1, warp.stretch[1])
+
+        def draw(values: np.ndarray) -> Tensor:
+            return torch.from_numpy(values).float()
+
+        def judge(angles: Tensor, centres: Tensor) -> Tensor:
+            """Rows of angle, centre, cost and whether the probes fit."""
+            if self.boxed:
+                off = (angles - upright + math.pi / 4) % (math.pi / 2) - math.pi / 4
+                angles = angles - off + off.clamp(-math.radians(MAX_TURN), math.radians(MAX_TURN))
+            misfit = self._misfit(turned(probes, angles) + centres[:, None])
+            unlike = self.likeness(warp.stretch, angles, centres) if self.likeness else 0
+            return torch.column_stack([angles, centres, unlike + misfit * (1e4 if any_place else 60), misfit == 0])
+
+        angles = draw(rng.uniform(0, 2 * math.pi, _POSES))
+        cells = self.room.cells[rng.integers(len(self.room.cells), size=_POSES)]
+        cells += draw(rng.uniform(-0.5, 0.5, (_POSES, 2))) * self.room.depth.cell
+        first = pool = judge(angles, cells - turned(probes[-1:], angles)[:, 0])
+        step = float(self.room.depth.cell[0]) * math.sqrt(len(self.room.cells) / _POSES) * 4 + 1
+        for fineness in 0.55 ** np.arange(_ROUNDS):
+            best = pool[pool[:, 3].argsort(stable=True)[:_BEST]]
+            moves = draw(rng.normal(0, fineness, (_NEIGHBOURS, *best[:, :3].shape))) * torch.tensor([0.4, step, step])
+            near = (best[:, :3] + moves).flatten(0, 1)
+            family = torch.cat([best[None], judge(near[:, 0], near[:, 1:]).view(_NEIGHBOURS, len(best), -1)])
+            pool = family[family[..., 3].argmin(0), torch.arange(len(best))]
+        limit = _TOLERANCE[0] * pool[:, 3].min() + _TOLERANCE[1]
+        # The first draw is even over the part, so it is preferred wherever it has enough good poses of its own.
+        fair, found = (poses[(poses[:, 3] <= limit) & (poses[:, 4] > 0)] for poses in (first, pool))
+        groups = (fair, found) if len(fair) >= _BEST // 2 else (torch.cat([fair, found]),)
+        for poses in groups:
+            for pose in poses[rng.permutation(len(poses))[:_DRAWN]]:
+                yield float(pose[0]), pose[1:3]
+
+    def _misfit(self, points: Tensor) -> Tensor:
+        """For each pose, 0 if its points have room, and more the further they are from having it."""
+        if self.boxed and not self.overhangs:
+            low, high = points.amin(1, keepdim=True), points.amax(1, keepdim=True)
+            shares = torch.cartesian_prod(*[torch.linspace(0, 1, 4)] * 2)
+            points = low + (high - low) * shares
+        cell = float(self.room.depth.cell[0])
+        depth = self.room.depth_at(points) / cell - (0 if self.overhangs or self.room.exact is not None else 1)
+        outside = (depth < 0).float().mean(1)
+        misfit = (outside - (1 - _LEAST_KEPT)).clamp(min=0) if self.overhangs else outside
+        misfit += (misfit > 0) * (-depth).clamp(0, 8).mean(1) / 8
+        for spot in self.taken:
+            corner = torch.tensor([side.start for side in spot.box])
+            places = (points - corner).long()
+            inside = ((places >= 0) & (places < torch.tensor(spot.mask.shape))).all(2)
+            misfit += (inside & spot.mask[(places * inside[..., None]).unbind(2)]).float().mean(1)
+        return misfit
+
+    def _spot(self, warp: Warp) -> Spot | None:
+        whole, reach = self.outline.draw(warp)
+        whole = bounding_box(whole) if self.boxed else whole
+        box = grown(reach, 0, self.room.size)
+        if any(side.start >= side.stop for side in box):
+            return None
+        mask = onto(whole, reach, box) & self.room.holds(box, _OFF_EDGE[not self.overhangs])
+        least = _LEAST_KEPT * (0.7 if self.boxed else 1) if self.overhangs else 1
+        if mask.count_nonzero() < least * whole.count_nonzero():
+            return None
+        spot = Spot.cut(mask, box, self.outline, warp)
+        return spot if all(_apart(spot, other, self.room.size) for other in self.taken) else None
+
+
+def _apart(spot: Spot, other: Spot, size: tuple[int, int]) -> bool:
+    """Far enough for an export to count them as two."""
+    box = grown(spot.box, GAP + 1, size)
+    near = ndimage.maximum_filter(spot.within(box).numpy(), 2 * GAP + 3)
+    return not (near & other.within(box).numpy()).any()

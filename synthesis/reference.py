@@ -1,29 +1,36 @@
-"""The real defect: how the model sees it, and where on a good photo one like it may go."""
+"""A real defect as the model sees it."""
 
-from numpy.random import Generator
+from dataclasses import replace
+
 from torch import Tensor
 
-from ..errors import InputError
+from ..dataset.photos import Box, Photo
+from ..dataset.sets import require_defect
 from ..host.model import Model, Vae, cell_side, window_side
-from .focus import Window, window_for, zoom_for
-from .part import PartFinder
-from .place import place
-
-_MOST_OF_A_PHOTO = 0.8
+from .focus import Window, window_at, window_for, zoom_for
+from .paste import Task
+from .place import Spot
+from .seed import Donor
 
 
 class Reference:
     """`pixels` and `mask` are the window round the defect."""
 
-    def __init__(self, model: Model, vae: Vae, photo: Tensor, mask: Tensor, *, focus: bool) -> None:
-        if mask.float().mean() > _MOST_OF_A_PHOTO:
-            raise InputError("The defect's mask covers nearly the whole photo. Invert it: white must mark the defect.")
+    def __init__(self, model: Model, vae: Vae, photo: Photo, mask: Tensor, *, focus: bool) -> None:
+        require_defect(mask, "The defect's mask")
         self.zoom = zoom_for(mask, window_side(model, vae), cell_side(vae), focus=focus)
         window = window_for(mask, self.zoom)
-        self.pixels, self.mask = window.crop(photo), window.crop_mask(mask)
-        self._shape, self._finder = mask, PartFinder(photo, mask)
+        self.pixels, self.mask = window.alone().crop(photo.pixels(window.box)), window.crop_mask(mask)
+        self.donor = Donor(photo, mask)
 
-    def target(self, photo: Tensor, rng: Generator, *, boxed: bool) -> tuple[Tensor, Window]:
-        """A full-size mask on the good photo's part, of the defect's shape or a box, and the window round it."""
-        mask = place(self._shape, self._finder.regions(photo), photo.shape[:2], rng, boxed=boxed)
-        return mask, window_for(mask, self.zoom)
+    def window(self, box: Box, size: tuple[int, int]) -> Window:
+        """Round a target's box, at the real defect's zoom, or further out if the target is too large for that."""
+        extent = max(side.stop - side.start for side in box)
+        too_large = self.zoom.span is not None and extent > self.zoom.span
+        return window_at(box, size, replace(self.zoom, span=extent * 9 // 8) if too_large else self.zoom)
+
+    def task(self, photo: Photo, spot: Spot, seed: int) -> Task:
+        """A good photo's window round a target, as the model sees it."""
+        window = self.window(spot.box, photo.size)
+        local = window.alone()
+        return Task(local.crop(photo.pixels(window.box)), local.crop_mask(spot.within(window.box)), seed)

@@ -34,7 +34,8 @@ def serving(base):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     command = [sys.executable, *run.lay_out_server(Path(os.environ["COMFYUI_PATH"]), base), "--cpu", f"--port={port}"]
-    with (base / "log.txt").open("wb") as log, subprocess.Popen(command, stdout=log, stderr=log, cwd=base) as process:
+    place = {"cwd": base, "env": os.environ | {"FLAWSMITH_CACHE": str(base / "cache")}}
+    with (base / "log.txt").open("wb") as log, subprocess.Popen(command, stdout=log, stderr=log, **place) as process:
         try:
             server = Server(base, port, process)
             server.wait_for(lambda: server.request("system_stats"), seconds=180)
@@ -77,7 +78,12 @@ class Server:
         """The images and the labels that a job saves."""
         result = self.result(job, seconds=240)
         assert result["status"]["status_str"] == "success", result["status"]["messages"][-1]
-        files = [file for output in result["outputs"].values() for file in output["images"] if file["type"] == "output"]
+        files = [
+            file
+            for output in result["outputs"].values()
+            for file in output.get("images", ())
+            if file["type"] == "output"
+        ]
         paths = [self.base / "output" / file["subfolder"] / file["filename"] for file in files]
         return [
             [np.asarray(Image.open(p), int) for p in paths if p.name.startswith(kind)] for kind in ("image", "label")

@@ -2,9 +2,6 @@ import pytest
 import torch
 from hypothesis import settings
 
-from flawsmith.host.start import start
-
-start(cpu=True)
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -14,6 +11,25 @@ def inference_mode():
     """The host's executor runs every node this way, loaders included."""
     with torch.inference_mode():
         yield
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    """An empty cache of prompts and tokens for each test."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("FLAWSMITH_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture
+def host_folders(tmp_path, monkeypatch):
+    """Empty input, output and temporary folders for the host."""
+    import folder_paths
+
+    for name in ("input", "output", "temp"):
+        (tmp_path / name).mkdir()
+        monkeypatch.setattr(folder_paths, f"{name}_directory", str(tmp_path / name))
+    return tmp_path / "input", tmp_path / "output"
 
 
 @pytest.fixture(scope="session")

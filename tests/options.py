@@ -7,3 +7,11 @@ def pytest_addoption(parser):
     default = Path(__file__).with_name("parity_case.safetensors")
     parser.addoption("--parity-case", type=Path, default=default, help="outputs of the O2MAG authors' code to match")
     parser.addoption("--full-size", action="store_true", help="also run the workflows on a full-size random SD 1.5")
+    parser.addoption("--readers", action="store_true", help="also read exports back with anomalib and Ultralytics")
+    parser.addoption("--gpu", action="store_true", help="start the host on a GPU, for test_gpu.py")
+
+
+def pytest_configure(config):
+    from flawsmith.host.start import start
+
+    start(cpu=not config.getoption("--gpu"))

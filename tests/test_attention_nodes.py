@@ -2,7 +2,6 @@
 
 import comfy.model_management
 import comfy.samplers
-import literal
 import pytest
 import torch
 from comfy_extras.nodes_custom_sampler import DualCFGGuider, RandomNoise
@@ -10,6 +9,7 @@ from graph import PROMPT, SCALE, Case
 from models import batch_sizes, conditioning, narrow_model, random, relative_error, watching
 
 import nodes as host_nodes
+from flawsmith.benchmarks import literal
 from flawsmith.errors import InputError
 from flawsmith.host import sandbox as sandbox_model
 from flawsmith.host.prompt import word_positions

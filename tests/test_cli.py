@@ -14,6 +14,7 @@ import pytest
 from comfy_server import ROOT, import_file, run
 from PIL import Image
 from safetensors.torch import save_file
+from shapes import box
 
 from flawsmith.cli import main
 from flawsmith.dataset import samples
@@ -74,6 +75,10 @@ def test_driftremovers_samples_do_not_depend_on_the_count(tmp_path):
         ({"defect": "absent.png"}, "absent.png cannot be read"),
         ({"good": samples.DEFECT}, "no photo but the defect"),
         ({"good": "tiny.png"}, "tiny.png: The defect"),
+        ({"allowed": "dot.png"}, "does not fit in the allowed region"),
+        ({"shape": "masks"}, "needs masks of your own"),
+        ({"start": 99_999, "count": 2}, "at most 100000"),
+        ({"good": samples.GOOD / "flawsmith_good_1.png", "format": "yolo"}, "two different good photos"),
         ({"name": " "}, "defect word is empty"),
         ({"checkpoint": "sd16"}, "no checkpoint 'sd16'"),
         ({"checkpoint": "model.ckpt"}, "pickles"),
@@ -85,6 +90,7 @@ def test_bad_input_gets_a_clear_error_and_writes_nothing(tmp_path, monkeypatch, 
     Image.new("L", (384, 384)).save("empty.png")
     Image.new("L", (200, 384), 255).save("narrow.png")
     Image.new("L", (9, 9)).save("tiny.png")
+    Image.fromarray(box((384, 384), 50, 50, 6, 6).numpy()).save("dot.png")
     Path("model.ckpt").touch()
     save_file({}, "other.safetensors")
     assert main(arguments("out", **change)) == 1

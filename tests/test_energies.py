@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import literal
 import pytest
 import torch
 from hypothesis import given
@@ -10,6 +9,7 @@ from models import narrow_model, random
 from shapes import box, masks
 from torch.distributions import Normal, kl_divergence
 
+from flawsmith.benchmarks import literal
 from flawsmith.host import passes, reading
 from flawsmith.host.gradient import value_and_gradient
 from flawsmith.host.guidance import AttentionRefinement, PatternOptimization, Scene

@@ -1,27 +1,28 @@
-"""Cells, windows, pasting and placing."""
+"""Cells, windows and pasting."""
 
-import numpy as np
 import pytest
 import torch
 from graph import execute
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageDraw
 from scipy import ndimage
 from shapes import box, masks, seeds, speckle
 
 from flawsmith.dataset.photos import is_grey
 from flawsmith.errors import InputError
 from flawsmith.methods.cells import Region, touched
-from flawsmith.nodes import FocusOnDefect, MaskToBox, PasteBack
+from flawsmith.nodes import FocusOnDefect, PasteBack
+from flawsmith.synthesis.check import tighten
 from flawsmith.synthesis.focus import Zoom, window_for, zoom_for
-from flawsmith.synthesis.part import PartFinder
 from flawsmith.synthesis.paste import paste_back
-from flawsmith.synthesis.place import place
 
 
 def window_of(mask, focus=True):
     return window_for(mask, zoom_for(mask, 128, 4, focus=focus))
+
+
+def pasted(photo, mask, *drawing):
+    return tighten(photo, paste_back(photo, mask, *drawing), mask)
 
 
 @given(masks(), st.sampled_from([2, 4, 8]))
@@ -64,7 +65,7 @@ def test_nearby_masks_share_a_window():
 @given(masks(), seeds, st.booleans())
 def test_pasting_an_unchanged_window_changes_nothing(mask, seed, focus):
     photo, window = speckle(mask.shape, seed, spread=1), window_of(mask, focus)
-    sample = paste_back(photo, mask, window, window.crop(photo), window.crop(photo))
+    sample = pasted(photo, mask, window, window.crop(photo), window.crop(photo))
     assert torch.equal(sample.pixels, photo)
     assert not sample.label.any()
 
@@ -73,7 +74,7 @@ def test_pasting_an_unchanged_window_changes_nothing(mask, seed, focus):
 def test_whatever_is_generated_the_label_is_all_that_changes(mask, seed, channels, focus):
     photo, window = speckle(mask.shape, seed, channels), window_of(mask, focus)
     generated = speckle(window.zoom.size, seed, spread=1)
-    sample = paste_back(photo, mask, window, generated, window.crop(photo))
+    sample = pasted(photo, mask, window, generated, window.crop(photo))
     assert sample.pixels.shape == photo.shape
     assert torch.equal(sample.pixels[~sample.label], photo[~sample.label])
     assert torch.equal(sample.pixels[..., 3:], photo[..., 3:])
@@ -85,7 +86,7 @@ def test_a_grey_photo_in_rgb_stays_grey():
     mask, photo = box((90, 90), 30, 30, 20, 20), speckle((90, 90), channels=1).repeat(1, 1, 3)
     window = window_of(mask)
     generated = torch.where(window.crop_mask(mask)[..., None], torch.tensor([0.5, 0.1, 0.0]), window.crop(photo))
-    sample = paste_back(photo, mask, window, generated, window.crop(photo))
+    sample = pasted(photo, mask, window, generated, window.crop(photo))
     assert is_grey(sample.pixels)
     assert sample.pixels[sample.label].mean() < 0.35
 
@@ -95,7 +96,7 @@ def test_a_colour_cast_on_the_window_leaves_no_step_and_no_label(corner):
     photo, mask = torch.full((300, 400, 3), 0.5), box((300, 400), *corner, 40, 40)
     drawn, window = box((300, 400), corner[0] + 12, corner[1] + 12, 16, 16), window_of(mask)
     generated = window.crop(photo - 0.3 * drawn[..., None]) + torch.tensor([0.06, -0.04, 0.03])
-    sample = paste_back(photo, mask, window, generated, window.crop(photo))
+    sample = pasted(photo, mask, window, generated, window.crop(photo))
     assert sample.label[drawn].all()
     assert not sample.label[~torch.from_numpy(ndimage.binary_dilation(drawn, iterations=4))].any()
     assert sample.pixels[corner[0] + 20, corner[1] + 20].tolist() == pytest.approx([0.2] * 3, abs=0.01)
@@ -111,32 +112,13 @@ def test_the_nodes_keep_the_references_zoom_and_ignore_the_vaes_error(sandbox):
     assert (window.zoom, image.shape, window_mask.shape) == (reference.zoom, (1, 128, 128, 3), (1, 128, 128))
     inputs = {"photo": photo, "mask": mask.float(), "window": window}
     inputs["generated"] = sandbox.vae.decode(sandbox.vae.encode(image))
-    pasted, label = execute(PasteBack, vae=sandbox.vae, **inputs)
-    assert torch.equal(pasted, photo)
+    result, label = execute(PasteBack, vae=sandbox.vae, **inputs)
+    assert torch.equal(result, photo)
     assert not label.any()
     with pytest.raises(InputError, match="Paint a smaller mask"):
         focus(photo, box((150, 310), 0, 0, 100, 100), match=reference)
     with pytest.raises(InputError, match=r"200 x 200.*310 x 150"):
         execute(PasteBack, **inputs | {"photo": speckle((200, 200))[None]})
-
-
-@given(masks(sides=(24, 80)), seeds)
-def test_a_placed_mask_lies_in_its_region_and_fits_the_references_window(reference, seed):
-    region = box((150, 200), 10, 40, 130, 150).numpy()
-    mask = place(reference, [region], (300, 400), np.random.default_rng(seed))
-    assert mask.any()
-    assert not (mask & ~box((300, 400), 20, 80, 260, 300)).any()
-    assert 0.7 * reference.sum() <= mask.sum() <= 1.6 * reference.sum() + 4
-    assert mask[window_for(mask, zoom_for(reference, 128, 4)).overlap()[0]].sum() == mask.sum()
-
-
-@given(masks(sides=(24, 60)), seeds)
-def test_a_placed_box_is_solid_and_lies_in_its_region(reference, seed):
-    region = box((150, 200), 10, 40, 130, 150).numpy()
-    mask = place(reference, [region], (300, 400), np.random.default_rng(seed), boxed=True)
-    assert torch.equal(execute(MaskToBox, mask=mask.float())[0][0] > 0, mask)
-    assert not (mask & ~box((300, 400), 20, 80, 260, 300)).any()
-    assert mask[window_for(mask, zoom_for(reference, 128, 4)).overlap()[0]].sum() == mask.sum()
 
 
 @given(masks(), st.booleans())
@@ -145,53 +127,3 @@ def test_a_mask_comes_back_from_its_window_nearly_whole_and_in_place(mask, focus
     back = window.uncrop_mask(window.crop_mask(mask))
     assert (back & mask).sum() >= 0.95 * mask.sum()
     assert ndimage.distance_transform_edt(~mask)[back].max() <= 2 + 2 * window.height / window.zoom.size[0]
-
-
-def drawn_part(outline, turn, colour, backdrop):
-    image = Image.new("L", (400, 300))
-    pen = ImageDraw.Draw(image)
-    {
-        "bar": lambda: pen.rectangle((80, 135, 320, 165), fill=255),
-        "ring": lambda: pen.ellipse((90, 40, 310, 260), outline=255, width=45),
-        "small": lambda: pen.rectangle((100, 120, 160, 180), fill=255),
-    }[outline]()
-    part = torch.from_numpy(np.array(image.rotate(turn)) > 0)
-    return torch.where(part[..., None], colour, backdrop) + speckle(part.shape, level=0, spread=0.03), part
-
-
-@given(
-    st.sampled_from(["bar", "ring", "small"]), st.integers(0, 359), st.sampled_from([(0.7, 0.1), (0.8, 0.95)]), seeds
-)
-def test_a_defect_lands_on_the_part(outline, turn, shades, seed):
-    reference, defect = drawn_part(outline, 0, *shades)[0], box((300, 400), 144, 108, 10, 14)
-    reference[defect] = torch.tensor([0.5, 0.2, 0.1])
-    photo, part = drawn_part(outline, turn, *shades)
-    mask = place(defect, PartFinder(reference, defect).regions(photo), part.shape, np.random.default_rng(seed))
-    assert part[mask].all()
-
-
-def test_on_a_texture_defects_go_anywhere_but_onto_a_margin():
-    reference, defect = speckle((200, 600), 1), box((200, 600), 90, 300, 30, 30)
-    reference[defect] = 0.1
-    photo = speckle((200, 600), 2)
-    photo[:, :60] = 1
-    region = PartFinder(reference, defect).regions(photo)[0]
-    assert region.mean() > 0.85
-    assert not region[:, : region.shape[1] // 10].any()
-
-
-def test_a_defect_too_large_for_the_part_is_refused():
-    with pytest.raises(InputError, match="does not fit"):
-        place(
-            box((300, 300), 0, 0, 200, 200), [box((50, 50), 0, 0, 10, 10).numpy()], (300, 300), np.random.default_rng(0)
-        )
-
-
-def test_a_defect_stays_off_the_parts_shadow():
-    part, shadow = box((300, 300), 80, 60, 140, 110), box((300, 300), 90, 170, 140, 50)
-    photo = torch.tensor([0.85, 0.8, 0.25]).repeat(300, 300, 1)
-    photo[shadow] *= torch.tensor([0.65, 0.6, 0.45])
-    photo[part] = torch.tensor([0.8, 0.7, 0.5])
-    defect = box((300, 300), 140, 155, 14, 14)
-    regions = PartFinder(torch.where(defect[..., None], 0.1, photo), defect).regions(photo)
-    assert all(part[place(defect, regions, part.shape, np.random.default_rng(seed))].all() for seed in range(30))

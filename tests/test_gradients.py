@@ -1,17 +1,18 @@
 """AGO's gradient against plain autograd on an ordinary copy of the UNet."""
 
+import shutil
 from contextlib import contextmanager
 
 import comfy.lora
 import comfy.model_management
 import comfy.ops
 import comfy.sd
-import literal
 import pytest
 import torch
 from graph import execute
 from models import conditioning, narrow_model, random, relative_error, watching
 
+from flawsmith.benchmarks import literal
 from flawsmith.dataset import samples
 from flawsmith.dataset.photos import read_photo
 from flawsmith.errors import InputError
@@ -138,7 +139,7 @@ def inputs(sandbox):
     return {
         "model": sandbox.model,
         "latent": {
-            "samples": sandbox.vae.encode(resize(read_photo(samples.DEFECT).pixels[90:160, 230:300], (64, 64))[None])
+            "samples": sandbox.vae.encode(resize(read_photo(samples.DEFECT).pixels()[90:160, 230:300], (64, 64))[None])
         },
         "positive": prompt.encode(sandbox.clip, "a photo of a metal with a rust"),
         "negative": prompt.encode(sandbox.clip, "smooth surface"),
@@ -161,8 +162,9 @@ def test_the_node_lowers_the_loss_and_changes_nothing_else(sandbox, inputs):
     assert all(weight.grad is None for weight in sandbox.model.model.parameters())
 
 
-def test_the_seed_repeats_a_run_even_after_a_cancel(sandbox, inputs):
+def test_the_seed_repeats_a_run_even_after_a_cancel(sandbox, inputs, cache):
     first = execute(OptimizePrompt, steps=2, **inputs)[0][0][0]
+    shutil.rmtree(cache)
 
     def cancel_in_the_gradient_pass(hidden):
         comfy.model_management.interrupt_current_processing(hidden.requires_grad)

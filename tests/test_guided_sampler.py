@@ -2,7 +2,6 @@
 
 from itertools import pairwise
 
-import literal
 import pytest
 import torch
 from comfy_extras.nodes_custom_sampler import DisableNoise
@@ -11,6 +10,7 @@ from models import batch_sizes, narrow_model, random, relative_error, watching
 from shapes import box
 
 import nodes as host_nodes
+from flawsmith.benchmarks import literal
 from flawsmith.errors import InputError
 from flawsmith.host import prompt
 from flawsmith.methods import energies

@@ -4,13 +4,13 @@ from types import SimpleNamespace
 
 import comfy.sample
 import comfy.samplers
-import literal
 import pytest
 import torch
 from graph import SCALE, Case
 from models import conditioning, narrow_model, relative_error
 from safetensors.torch import load_file
 
+from flawsmith.benchmarks import literal
 from flawsmith.host import ago, dae, inversion, passes, triag
 from flawsmith.host.model import noise_levels
 from flawsmith.host.progress import Progress
@@ -40,7 +40,8 @@ def check(name, actual, expected):
 @pytest.mark.parametrize("photo", ["reference", "normal"])
 def test_inversion(case, model, photo):
     latent = getattr(case, f"{photo}_latent") / SCALE
-    trajectory = inversion.invert(model, latent, conditioning(case.empty), 50, Progress(model, 50))
+    sigmas = inversion.schedule(model, 50)
+    (trajectory,) = inversion.invert(model, latent, conditioning(case.empty), sigmas, Progress(model, 50))
     check("inversion", trajectory.latents[:1] / ddim.spread(trajectory.sigmas[0]), getattr(case, f"{photo}_inverted"))
 
 
@@ -55,7 +56,7 @@ def test_every_stored_step(case, model):
     reference = triag.Branch(trajectory(case.reference_at), case.reference_cond, case.reference_mask > 0.5)
     normal = triag.Branch(trajectory(case.normal_at), case.normal_cond, case.target_mask > 0.5)
     patched = dae.patch(
-        triag.patch(model, reference, normal, DEFAULT), normal.mask, case.defect_tokens.tolist(), DEFAULT
+        triag.patch(model, reference, [normal], DEFAULT), [normal.mask], case.defect_tokens.tolist(), DEFAULT
     )
     predictions = []
 

@@ -21,9 +21,9 @@ from flawsmith.methods.attention import attend, split_heads
 from flawsmith.methods.cells import touched
 from flawsmith.methods.settings import DriftSettings, Settings, TokenSettings
 from flawsmith.nodes import FocusOnDefect, SamplePhotos, SandboxLoader
-from flawsmith.synthesis import views
 from flawsmith.synthesis.driftremover import DriftRemover
 from flawsmith.synthesis.job import Job
+from flawsmith.synthesis.lessons import defect_views
 from flawsmith.synthesis.reference import Reference
 
 
@@ -36,8 +36,7 @@ def test_its_shape_and_size(sandbox):
 
 
 def test_the_graft_carries_a_defects_colour_and_the_control_does_not(sandbox):
-    job = Job("rust", "washer")
-    scores = measure(sandbox, samples.DEFECT, samples.MASK, samples.GOOD, job, 2, Settings(ago_steps=0))
+    scores = measure(sandbox, cases.drawn()[0], 2, Settings(ago_steps=0))
     assert scores["transfer"] >= 0.6
     assert scores["control"] < 0.1
 
@@ -64,7 +63,7 @@ def test_the_defect_words_attention_lands_on_the_defect(sandbox, word):
 
 def test_the_inpainting_form_draws_what_the_word_says_under_stock_nodes():
     model, clip, vae = execute(SandboxLoader, inpainting=True)
-    photo = read_photo(samples.GOOD / "flawsmith_good_1.png").pixels[None, 200:328, 60:188]
+    photo = read_photo(samples.GOOD / "flawsmith_good_1.png").pixels()[None, 200:328, 60:188]
     hole = box((128, 128), 40, 40, 48, 48)
 
     def colour(word):
@@ -81,27 +80,28 @@ def test_the_inpainting_form_draws_what_the_word_says_under_stock_nodes():
 def test_driftremovers_token_labels_and_apo_do_their_work(inpainting):
     """The ablation benchmark's measures, on a blue stain: the word alone does not say blue."""
     case, settings = cases.drawn()[1], DriftSettings(tokens=TokenSettings(steps=100, rate=2e-4))
-    (model, clip, vae), job = inpainting, Job(case.defect, case.object)
-    reference, *others = (Reference(model, vae, *flawed, focus=True) for flawed in case.flawed)
-    method = DriftRemover(inpainting, reference, case.good, job, settings, Progress(model, 1))
-    held_out = views.defect_views(vae, others, 16, seed=0)
-    before, after = ablation.held_out_losses(inpainting, held_out, [prompt.word_vectors(clip, "stain"), method.vectors])
+    (model, clip, vae), job = inpainting, Job(case.object, settings=settings)
+    reference, *others = (Reference(model, vae, *flawed.read(), focus=True) for flawed in case.flawed)
+    method = DriftRemover(inpainting, case.inputs, job, Progress(model, 1))
+    learned = method.learned["stain"]
+    held_out = defect_views(vae, others, 16, seed=0)
+    before, after = ablation.held_out_losses(
+        inpainting, held_out, [prompt.word_vectors(clip, "stain"), learned.vectors]
+    )
     assert after < 0.8 * before
 
     def scores(phrase, guides):
         """Means of the patch distance, the label's IoU, and the colour's distance from the real defect's."""
         found = []
-        for seed, photo in enumerate(case.good[:2]):
-            mask, window = reference.target(photo, np.random.default_rng(seed), boxed=True)
-            pixels, coarse = window.crop(photo), window.crop_mask(mask)
-            generated, _, label = drawing = method.fill(pixels, coarse, seed, phrase, guides)
-            distance = ablation.pattern_distance(held_out, Canvas.encode(vae, generated[None], coarse[None]))
+        for task in case.tasks(reference, job, 2):
+            generated, _, label = drawing = method.fill(task, "stain", phrase, guides)
+            distance = ablation.pattern_distance(held_out, Canvas.encode(vae, generated[None], task.mask[None]))
             colour = float(torch.dist(generated[label].mean(0), reference.pixels[reference.mask].mean(0)))
             found.append((distance, ablation.iou(label, ablation.changed_region(drawing)), colour))
         return np.mean(found, 0)
 
     word = scores(prompt.Phrase.of(clip, "stain", "stain"), [])
-    token, guided = scores(method.defect, []), scores(method.defect, [method.pattern])
+    token, guided = scores(learned.defect, []), scores(learned.defect, [learned.pattern])
     assert guided[0] < token[0]
     assert guided[1] >= 0.7
     assert token[2] < word[2]

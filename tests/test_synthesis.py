@@ -1,16 +1,23 @@
 """Synthesize Defects on the sandbox model: its three promises, its cost, and what the model can do."""
 
+from itertools import combinations
+
 import comfy.utils
 import pytest
 import torch
 from graph import execute
-from models import batch_sizes
+from models import batch_sizes, watching
 from shapes import box, speckle
 
-from flawsmith.dataset.photos import is_grey
+from flawsmith.dataset import memory, samples
+from flawsmith.dataset.masks import read_mask
+from flawsmith.dataset.photos import Photo, is_grey
+from flawsmith.dataset.sets import DefectSet
 from flawsmith.errors import InputError
+from flawsmith.host import triag
 from flawsmith.host.model import Checkpoint
 from flawsmith.nodes import SamplePhotos, SynthesizeDefects
+from flawsmith.synthesis import synthesizer
 from flawsmith.synthesis.job import Job, settings_for
 from flawsmith.synthesis.synthesizer import Synthesizer
 
@@ -43,7 +50,7 @@ def check_promises(images, labels, goods):
 
 def test_samples_keep_the_promises_and_differ(any_method):
     good = any_method["good_photos"][:2]
-    images, labels = execute(SynthesizeDefects, **any_method | {"count": 3, "good_photos": good})
+    images, labels, _ = execute(SynthesizeDefects, **any_method | {"count": 3, "good_photos": good})
     check_promises(images, labels, good)
     assert not torch.equal(labels[0], labels[2])
 
@@ -56,23 +63,24 @@ def test_grey_photos_of_any_shape(any_method, size, focus):
     good = speckle(size, 2, channels=1, level=0.7).repeat(1, 1, 1, 3)
     photos = {"defect_photo": reference[None], "defect_mask": mask.float(), "good_photos": good}
     check_promises(
-        *execute(SynthesizeDefects, **any_method | photos | {"count": 1, "focus": focus, "defect": "hole"}), good
+        *execute(SynthesizeDefects, **any_method | photos | {"count": 1, "focus": focus, "defect": "hole"})[:2], good
     )
 
 
 @each_method_once
 def test_a_sample_depends_only_on_the_inputs_the_seed_and_its_index(any_method):
-    images, labels = execute(SynthesizeDefects, count=2, seed=5, **any_method)
+    images, labels, _ = execute(SynthesizeDefects, count=2, seed=5, **any_method)
     checkpoint, good = Checkpoint(*map(any_method.get, Checkpoint._fields)), any_method["good_photos"]
 
     def alone(seed):
-        job = Job("rust", "washer", seed, settings=settings_for(any_method["method"], **QUICK))
-        reference = any_method["defect_photo"][0], any_method["defect_mask"][0] > 0
-        return Synthesizer(checkpoint, *reference, good, job, 1).sample(1, good[1])
+        job = Job("washer", seed, settings=settings_for(any_method["method"], **QUICK))
+        real = memory.real_defects(any_method["defect_photo"], any_method["defect_mask"] > 0, Photo.exact)
+        inputs = DefectSet({"rust": real}, memory.good_photos(good, Photo.exact))
+        return next(Synthesizer(checkpoint, inputs, job).samples([("rust", 1)]))
 
     torch.manual_seed(99)
     again = alone(5)
-    assert torch.equal(again.pixels, images[1])
+    assert torch.equal(again.photo.pixels(), images[1])
     assert torch.equal(again.label, labels[1] > 0)
     assert not torch.equal(alone(6).label, again.label)
 
@@ -84,11 +92,12 @@ def test_an_image_costs_250_rows_at_50_steps(sandbox, inputs):
     assert sum(sizes) == once_a_job + 2 * 250
 
 
-def test_a_window_is_inverted_once(sandbox, inputs):
+def test_a_window_is_inverted_once_and_its_masks_share_its_branch(sandbox, inputs):
     with batch_sizes(sandbox.model.model.diffusion_model) as sizes:
         one = {"count": 2, "focus": False, "good_photos": inputs["good_photos"][:1], "ago_steps": 0}
         execute(SynthesizeDefects, **inputs | one)
-    assert sizes.count(1) == 2 * QUICK["steps"]
+    steps = QUICK["steps"]
+    assert sum(sizes) == 2 * (steps + 2 * steps) + 2 * 2 * steps  # each photo's inversion and branch, and two targets
 
 
 @pytest.mark.parametrize("method", ["o2mag", "driftremover"])
@@ -98,8 +107,10 @@ def test_a_model_that_draws_nothing_gets_no_label(inputs, method):
     good = inputs["good_photos"][:1] * 0 + 0.5
     flat = inputs["vae"].encode(good[:, :128, :128])
     model.set_model_sampler_post_cfg_function(lambda _: flat)
-    with pytest.raises(InputError, match="no visible defect in 6 tries"):
-        execute(SynthesizeDefects, **inputs | {"model": model, "good_photos": good, "steps": 2, "ago_steps": 0})
+    with pytest.raises(InputError, match=r"1 of 1 samples .* Rejected 12: no visible defect \(12\)"):
+        execute(
+            SynthesizeDefects, count=1, **inputs | {"model": model, "good_photos": good, "steps": 2, "ago_steps": 0}
+        )
 
 
 @pytest.mark.parametrize(
@@ -139,3 +150,71 @@ def test_one_progress_bar_with_previews_spans_the_job(inputs, monkeypatch, metho
     assert [preview and preview[1].size for *_, preview in reports] == [None] * learning + [(32, 32)] * (
         total - learning
     )
+
+
+@pytest.mark.parametrize("preset", ["paper", "seeded", "fast"])
+def test_a_long_thin_crack_comes_out_strong(inputs, preset):
+    reference, mask = speckle((500, 500), 1, level=0.7), box((500, 500), 250, 50, 3, 400)
+    reference[mask] = 0.1
+    good = speckle((500, 500), 2, level=0.7)[None]
+    photos = {"defect_photo": reference[None], "defect_mask": mask.float(), "good_photos": good, "defect": "crack"}
+    (image,), (label,), _ = execute(SynthesizeDefects, **inputs | photos, count=1, preset=preset)
+    assert label.sum() > 0.6 * mask.sum()
+    assert (good[0] - image)[label > 0].mean() > 0.2
+
+
+def test_a_tiny_defect_in_a_large_photo_is_drawn(inputs):
+    reference, mask = speckle((2048, 2448), 1, 1, level=0.7, spread=0.03), box((2048, 2448), 900, 2000, 4, 4)
+    good = reference.flip(0)[None]
+    reference[mask] = 0.1
+    photos = {"defect_photo": reference[None], "defect_mask": mask.float(), "good_photos": good, "defect": "hole"}
+    images, labels, _ = execute(SynthesizeDefects, **inputs | photos, count=1)
+    check_promises(images, labels, good)
+    assert 8 <= labels.sum() <= 40
+
+
+def test_eight_seeds_give_eight_defects_in_one_mask_and_a_seed_repeats(inputs):
+    inputs |= {"good_photos": inputs["good_photos"][:1], "count": 1, "preset": "fast", "steps": 0}
+    target = read_mask(samples.TARGET_MASK)
+    made = [execute(SynthesizeDefects, **inputs, seed=seed % 8, target_masks=target.float())[:2] for seed in range(9)]
+    assert not any((label[0] > 0)[~target].any() for _, label in made)
+    assert torch.equal(made[0][0], made[8][0])
+    assert all((one[0] - two[0])[0, target].abs().mean() > 0.004 for one, two in combinations(made[:8], 2))
+
+
+def test_transparent_photos_keep_their_alpha_and_print_on_white_is_untouched(inputs):
+    def with_alpha(images):
+        return torch.cat([images, speckle(images.shape[1:3], channels=1).expand(len(images), -1, -1, 1)], dim=3)
+
+    good = inputs["good_photos"][:1].clone()
+    good[:, :30], good[:, 8:20, 10:300:7] = 1, 0
+    photos = {"defect_photo": with_alpha(inputs["defect_photo"]), "good_photos": with_alpha(good)}
+    images, labels, _ = execute(SynthesizeDefects, **inputs | photos, count=1)
+    check_promises(images, labels, photos["good_photos"])
+    assert torch.equal(images[..., 3], photos["good_photos"][..., 3])
+
+
+def test_without_the_check_the_label_is_the_target_mask(inputs):
+    target = read_mask(samples.TARGET_MASK).float()
+    _, (label,), report = execute(SynthesizeDefects, **inputs, count=1, check_labels=False, target_masks=target)
+    assert (torch.equal(label, target), report) == (True, "Rejected none.")
+
+
+@pytest.mark.parametrize("preset", ["paper", "seeded", "fast"])
+def test_a_batch_gives_each_samples_own_result_and_shrinks_when_memory_runs_out(inputs, monkeypatch, preset):
+    inputs |= {"count": 5, "preset": preset, "steps": 5, "ago_steps": 0}
+    alone = execute(SynthesizeDefects, **inputs, check_labels=False)[0]
+    for module in (synthesizer, triag):
+        monkeypatch.setattr(module, "batches_pay", lambda _: True)
+    prompts = 1 if preset == "fast" else 2
+
+    def small_card(x):
+        if len(x) > 3 * prompts:
+            raise torch.cuda.OutOfMemoryError
+
+    unet = inputs["model"].model.diffusion_model
+    with batch_sizes(unet) as sizes, watching(unet, small_card):
+        together = execute(SynthesizeDefects, **inputs, check_labels=False)[0]
+    assert max(sizes) > 3 * prompts
+    assert 2 * prompts in sizes
+    assert (together - alone).abs().max() < 2e-3

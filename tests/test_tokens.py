@@ -2,7 +2,6 @@
 
 import comfy.model_management
 import comfy.utils
-import literal
 import numpy as np
 import pytest
 import torch
@@ -12,6 +11,7 @@ from models import batch_sizes, narrow_model, random, relative_error, watching
 from safetensors.torch import load_file, save_file
 from shapes import box, masks, seeds, speckle
 
+from flawsmith.benchmarks import literal
 from flawsmith.errors import InputError
 from flawsmith.host import prompt, tokens
 from flawsmith.host.canvas import Canvas
@@ -19,7 +19,7 @@ from flawsmith.host.embeddings import store
 from flawsmith.host.model import noise_levels
 from flawsmith.methods.tokens import CAPTIONS, batches
 from flawsmith.nodes import LearnDefectToken, SamplePhotos
-from flawsmith.synthesis.views import varied
+from flawsmith.synthesis.lessons import varied
 
 
 @pytest.fixture
@@ -112,7 +112,7 @@ def test_cancel_saves_nothing_and_the_seed_repeats_a_run(inputs, embeddings):
         ({"defect": " "}, "defect word is empty"),
         ({"defect": "embedding:wide"}, "made for another model"),
         ({"object": "a " * 80}, "too long"),
-        ({"defect_masks": torch.ones(2, 384, 384)}, "1 defect photos and 2 masks"),
+        ({"defect_masks": torch.ones(2, 384, 384)}, "1 photos and 2 masks"),
         ({"good_photos": torch.zeros(1, 12, 12, 3)}, "does not fit"),
     ],
 )

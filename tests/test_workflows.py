@@ -1,5 +1,6 @@
 """The shipped workflows, through a real server's /prompt."""
 
+import shutil
 import subprocess
 import sys
 
@@ -29,7 +30,7 @@ def on_the_sandbox(prompt):
     return prompt
 
 
-@pytest.mark.parametrize("name", WORKFLOWS)
+@pytest.mark.parametrize("name", [name for name in WORKFLOWS if name != "folder_to_dataset.json"])
 def test_a_workflow_makes_a_labelled_defect(server, name):
     prompt = set_inputs(on_the_sandbox(server.prompt_from(name)), steps=10, ago_steps=3, count=1)
     (image,), (label,) = server.saved_by(server.queue(prompt))
@@ -37,6 +38,20 @@ def test_a_workflow_makes_a_labelled_defect(server, name):
     assert np.unique(label).tolist() == [0, 255]
     assert change[label == 0].max() <= 1  # Save Image truncates
     assert change[label == 255].mean() > 20
+
+
+def test_the_dataset_workflow_reads_a_folder_and_adds_to_its_own_output(server):
+    shutil.copytree(samples.FOLDER, server.base / "input" / "my parts")
+    prompt = set_inputs(on_the_sandbox(server.prompt_from("folder_to_dataset.json")), preset="fast", count=1)
+    nodes = {node["class_type"]: node["inputs"] for node in prompt.values()}
+    nodes["FlawsmithLoadDefectSet"]["folder"] = "my parts"
+    out = server.base / "output" / nodes["FlawsmithGenerateDataset"]["folder"]
+    for count in (1, 2):
+        server.saved_by(server.queue(set_inputs(prompt, count=count)))
+        assert len((out / "manifest.jsonl").read_text().splitlines()) == count
+    shutil.copy(samples.DEFECT, server.base / "input" / "my parts" / "second.png")
+    shutil.copy(samples.MASK, server.base / "input" / "my parts" / "second_mask.png")
+    assert "other settings or photos (defects)" in str(server.result(server.queue(prompt), seconds=60)["status"])
 
 
 def test_a_label_from_attention_survives_caching_and_requeueing(server):
@@ -63,7 +78,11 @@ def test_a_label_from_attention_survives_caching_and_requeueing(server):
 def test_a_prompt_saved_with_release_0_1_still_runs(server):
     prompt = set_inputs(server.prompt_from("sandbox_try_out.json"), steps=10, ago_steps=1, count=1)
     for node in prompt.values():
-        node["inputs"] = {key: value for key, value in node["inputs"].items() if key not in ("method", "token_steps")}
+        node["inputs"] = {
+            key: value
+            for key, value in node["inputs"].items()
+            if key not in ("method", "token_steps", "preset", "check_labels")
+        }
     assert all(server.saved_by(server.queue(prompt)))
 
 
@@ -79,7 +98,7 @@ def test_cancel_stops_ago_and_the_next_job_runs(server):
 def test_the_server_lists_every_node_and_workflow(server):
     assert {node.define_schema().node_id for node in NODES} <= server.request("object_info").keys()
     assert sorted(f"{name}.json" for name in server.request("workflow_templates")["flawsmith"]) == WORKFLOWS
-    assert len(WORKFLOWS) == 5
+    assert len(WORKFLOWS) == 6
 
 
 @pytest.mark.parametrize("node", NODES)

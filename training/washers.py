@@ -51,7 +51,7 @@ def rusty(rng: Generator, centre: tuple[int, int], turn: float) -> tuple[Array, 
 
 
 def _save(pixels: NDArray[np.generic], file: Path) -> None:
-    Photo(torch.from_numpy(np.atleast_3d(pixels)).float().clamp(0, 1)).image().save(file, optimize=True)
+    file.write_bytes(Photo.of(torch.from_numpy(np.atleast_3d(pixels)).float()).png())
 
 
 def save(folder: Path) -> None:

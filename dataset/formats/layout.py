@@ -1,0 +1,59 @@
+"""What a format decides. The defaults are the folders that COCO and YOLO share."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+from torch import Tensor
+
+from ...errors import InputError
+from ..naming import fold, slug
+
+Files = Mapping[str, bytes | Iterable[bytes]]
+
+
+class Entry(NamedTuple):
+    """An image in a dataset. A good one has no defect and no mask."""
+
+    split: str
+    image: str
+    defect: str = ""
+    mask: str = ""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`types` are the defect types, in the order of their class numbers."""
+
+    product: str
+    types: Sequence[str]
+
+    keeps_depth: ClassVar[bool] = False  # the usual readers clip 16 bits to white
+    needs_validation: ClassVar[bool] = False
+    defects_only_in_validation: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        names = [fold(slug(name)) for name in self.types]
+        if "good" in names:
+            raise InputError("A defect type cannot be called 'good': readers keep that name for good photos.")
+        if twins := [name for name, short in zip(self.types, names, strict=True) if names.count(short) > 1]:
+            raise InputError(f"The types {twins[0]!r} and {twins[1]!r} would share their file names. Rename one.")
+
+    def stem(self, defect: str, index: int) -> str:
+        return f"{slug(defect)}_{index:05d}" if len(self.types) > 1 else f"{index:05d}"
+
+    def sample(self, defect: str, index: int, split: str) -> Entry:
+        name = f"{split}/{self.stem(defect, index)}.png"
+        return Entry(split, f"images/{name}", defect, f"masks/{name}")
+
+    def good(self, stem: str, split: str) -> Entry:
+        return Entry(split, f"images/{split}/good_{stem}.png")
+
+    def beside(self, entry: Entry, label: Tensor | None) -> Files:
+        """What an image needs besides its mask."""
+        return {}
+
+    def index(self, folder: Path, entries: Sequence[Entry]) -> Files:
+        """What describes the whole dataset."""
+        return {}

@@ -1,0 +1,1 @@
+"""Whether a generated dataset helps a detector on real photos; knows nothing of diffusion."""

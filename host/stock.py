@@ -1,0 +1,65 @@
+"""What benchmarks need of the host: SD 1.5's shapes, a checkpoint from weights in memory, and the stock sampler."""
+
+from typing import Any
+
+import comfy.model_management
+import comfy.sample
+import comfy.sd
+import comfy.supported_models
+import torch
+from comfy.ldm.models.autoencoder import AutoencoderKL
+from torch import Tensor, nn
+
+from . import prompt
+from .model import Checkpoint
+from .sandbox import SD15_TOPOLOGY
+
+UNET = "model.diffusion_model."
+_VAE = {"ch": 128, "ch_mult": [1, 2, 4, 4], "num_res_blocks": 2, "attn_resolutions": [], "resolution": 256}
+_VAE_CHANNELS = {"in_channels": 3, "out_ch": 3, "z_channels": 4, "double_z": True}
+
+
+def _config(dtype: torch.dtype, *, inpainting: bool = False) -> Any:
+    shape = {"model_channels": 320, "context_dim": 768, "in_channels": 9 if inpainting else 4}
+    config = comfy.supported_models.SD15(SD15_TOPOLOGY | shape)
+    config.set_inference_dtype(dtype, None)
+    return config
+
+
+def sd15_shapes(*, inpainting: bool) -> dict[str, torch.Size]:
+    config = _config(torch.float16, inpainting=inpainting)
+    parts = {
+        UNET: config.get_model({}).diffusion_model,
+        "cond_stage_model.transformer.": comfy.sd.CLIP(config.clip_target()).cond_stage_model.clip_l.transformer,
+        "first_stage_model.": AutoencoderKL(embed_dim=4, ddconfig=_VAE | _VAE_CHANNELS),
+    }
+    return {prefix + name: value.shape for prefix, part in parts.items() for name, value in part.state_dict().items()}
+
+
+def checkpoint_from(weights: dict[str, Tensor], dtype: torch.dtype | None = None) -> Checkpoint:
+    """As the stock loader makes it, in the precision that the host would choose unless one is given."""
+    options = {} if dtype is None else {"dtype": dtype}
+    return Checkpoint(*comfy.sd.load_state_dict_guess_config(dict(weights), model_options=options)[:3])
+
+
+def bare_unet(weights: dict[str, Tensor]) -> nn.Module:
+    """In fp32 on the host's device, with ordinary tensors that autograd accepts."""
+    with torch.inference_mode(False):
+        unet = _config(torch.float32).get_model({}).diffusion_model
+        unet.load_state_dict({name.removeprefix(UNET): value for name, value in weights.items() if UNET in name})
+        return unet.to(comfy.model_management.get_torch_device()).requires_grad_(False)
+
+
+def plain_image(checkpoint: Checkpoint, steps: int) -> Tensor:
+    """What KSampler and VAE Decode do for one guided 512 px image."""
+    model, clip, vae = checkpoint
+    prompts, latent = [prompt.encode(clip, text) for text in ("a photo", "")], torch.zeros(1, 4, 64, 64)
+    noise = comfy.sample.prepare_noise(latent, 0)
+    return vae.decode(
+        comfy.sample.sample(model, noise, steps, 7.5, "euler", "normal", *prompts, latent, disable_pbar=True)
+    )
+
+
+def unload() -> None:
+    comfy.model_management.unload_all_models()
+    comfy.model_management.soft_empty_cache()

@@ -1,0 +1,175 @@
+"""Check Labels, Contact Sheet and Save Dataset, for samples that are in the graph."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from functools import cache
+from itertools import islice
+
+import torch
+from comfy_api.latest import io, ui
+from torch import Tensor
+
+from ..dataset import memory, sheet
+from ..dataset.photos import Photo, is_grey, rgb
+from ..dataset.sets import DefectSet, checked, digest
+from ..dataset.writer import DatasetWriter, Export
+from ..errors import InputError
+from ..host import places
+from ..host.model import Vae
+from ..host.sampling import through_vae
+from ..synthesis import check
+from ..synthesis.job import object_word
+from . import sockets
+
+
+def _inputs() -> list[io.Input]:
+    return [
+        io.Image.Input("images", tooltip="Full-size results."),
+        io.Mask.Input("labels", tooltip="One for each image, or one for all."),
+        io.Image.Input("good_photos", tooltip="The photos that they were drawn on, in any order."),
+    ]
+
+
+def _samples(images: Tensor, labels: Tensor, good_photos: Tensor) -> Iterator[tuple[Tensor, Tensor, int]]:
+    """Each image with its label and the number of its good photo."""
+    if images.shape[1:3] != good_photos.shape[1:3]:
+        raise InputError(
+            f"The images are {images.shape[2]} x {images.shape[1]}, but the good photos are {good_photos.shape[2]} x "
+            f"{good_photos.shape[1]}. Connect full-size results, as from Paste Back, and the photos they were drawn on."
+        )
+    good = list(good_photos.float().cpu())
+    masks = sockets.mask_each(labels, "labels", images, may_be_empty=True)
+    for turn, (image, label) in enumerate(zip(images.float().cpu(), masks, strict=True)):
+        yield image, label, check.origin(image, label, good, turn)
+
+
+class CheckLabels(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="FlawsmithCheckLabels",
+            display_name="Check Labels",
+            category="Flawsmith/Finishing",
+            description="Fits each label to what really changed, undoes all other changes, and drops any image that "
+            "shows no defect.",
+            inputs=[
+                *_inputs(),
+                io.Vae.Input(
+                    "vae",
+                    optional=True,
+                    tooltip="Connect it if whole images went through it: its own error is no defect.",
+                ),
+            ],
+            outputs=[
+                io.Image.Output(
+                    display_name="images", tooltip="Those kept. Outside its label, each is its good photo."
+                ),
+                io.Mask.Output(display_name="labels", tooltip="1 where an image differs from its good photo."),
+                io.String.Output(display_name="report", tooltip="How many were rejected, and why."),
+            ],
+        )
+
+    @classmethod
+    def execute(cls, images: Tensor, labels: Tensor, good_photos: Tensor, vae: Vae | None = None) -> io.NodeOutput:
+        good = good_photos.float().cpu()
+        untouched = cache(lambda number: None if vae is None else through_vae(vae, rgb(good[number])))
+        kept, rejected = [], Counter[str]()
+        for image, label, number in _samples(images, labels, good):
+            colours = rgb(image).mean(2, keepdim=True) if is_grey(good[number]) and not is_grey(image) else image
+            result = torch.cat([rgb(colours), good[number][..., 3:]], dim=2)[..., : good.shape[3]]
+            if isinstance(outcome := check.check(good[number], result, label, untouched(number)), str):
+                rejected[outcome] += 1
+            else:
+                kept.append(outcome)
+        report = f"Kept {len(kept)} of {len(images)}. {check.tally(rejected)}"
+        if not kept:
+            raise InputError(f"{report} Try another seed or mask, and check that these are the right good photos.")
+        pixels, masks = (torch.stack(column) for column in zip(*kept, strict=True))
+        return io.NodeOutput(pixels, masks.float(), report, ui=ui.PreviewText(report))
+
+
+class ContactSheet(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="FlawsmithContactSheet",
+            display_name="Contact Sheet",
+            category="Flawsmith/Finishing",
+            description=f"The first {sheet.STRIPS} samples: reference, good photo and result, and the label's outline.",
+            inputs=[
+                *_inputs(),
+                io.Image.Input("defect_photo", tooltip="The real defect."),
+                io.Mask.Input("defect_mask", tooltip="Its mask."),
+            ],
+            outputs=[io.Image.Output(display_name="sheet", tooltip="The contact sheet.")],
+            is_output_node=True,
+        )
+
+    @classmethod
+    def execute(
+        cls, images: Tensor, labels: Tensor, good_photos: Tensor, defect_photo: Tensor, defect_mask: Tensor
+    ) -> io.NodeOutput:
+        real = sockets.one_image(defect_photo, "defect_photo")
+        reference = Photo.of(real), sockets.one_mask(defect_mask, "defect_mask", real)
+        strips = [
+            sheet.strip(reference, Photo.of(good_photos[number].float().cpu()), (Photo.of(image), label), str(index))
+            for index, (image, label, number) in enumerate(islice(_samples(images, labels, good_photos), sheet.STRIPS))
+        ]
+        picture = sockets.image(sheet.contact_sheet(strips))
+        return io.NodeOutput(picture, ui=ui.PreviewImage(picture))
+
+
+class SaveDataset(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="FlawsmithSaveDataset",
+            display_name="Save Dataset",
+            category="Flawsmith/Finishing",
+            description="Writes samples and good photos as a dataset, with no good photo on both sides of its split.",
+            inputs=[
+                *_inputs(),
+                io.String.Input("defect", default="crack", tooltip="The class name."),
+                *sockets.export_inputs(),
+            ],
+            outputs=[io.String.Output(display_name="summary", tooltip="What was written.")],
+            is_output_node=True,
+        )
+
+    @classmethod
+    def fingerprint_inputs(cls, **_: object) -> float:
+        """The folder may have been moved away since."""
+        return float("nan")
+
+    @classmethod
+    def execute(
+        cls,
+        *,
+        images: Tensor,
+        labels: Tensor,
+        good_photos: Tensor,
+        defect: str,
+        folder: str,
+        format: str,
+        validation: float,
+        object: str,
+    ) -> io.NodeOutput:
+        name = defect.strip() or "defect"
+        samples = [(Photo.of(image), label, good) for image, label, good in _samples(images, labels, good_photos)]
+        if not (labelled := [sample for sample in samples if sample[1].any()]):
+            raise InputError("Every label is empty, so nothing was saved. Connect the labels of these images.")
+        inputs = checked(DefectSet({name: []}, memory.good_photos(good_photos, Photo.of)))
+        path = places.subfolder(places.output_folder(), folder)
+        writer = DatasetWriter(path, inputs, Export(format, validation), object_word(object))
+        content = digest(*(array for photo, label, _ in labelled for array in (photo.levels, label.numpy())))
+        writer.describe({"object": object, "samples": content})
+        done = writer.done()
+        with closing(writer):
+            for index, (photo, label, good) in enumerate(labelled):
+                if (name, index) not in done:
+                    writer.add(name, index, good, (photo, label), {"object": object})
+        blank = len(samples) - len(labelled)
+        summary = f"Saved {len(labelled)} samples and {len(inputs.good)} good photos in {folder}."
+        summary += f" Left out {blank} with an empty label." * bool(blank)
+        return io.NodeOutput(summary, ui=ui.PreviewText(summary))

@@ -1,0 +1,130 @@
+"""Load Defect Set and Make Defect Set."""
+
+from pathlib import Path
+
+from comfy_api.latest import io, ui
+from torch import Tensor
+
+from ..dataset import folders, memory, samples
+from ..dataset.photos import Photo
+from ..dataset.sets import MAX_REFERENCES, DefectSet, checked
+from ..errors import InputError
+from ..host import places
+from ..synthesis.job import Recipe
+from . import sockets
+
+_GOOD_FOLDER = "A folder of good photos, within ComfyUI's input folder."
+
+
+def _path(text: str) -> Path | None:
+    return places.subfolder(places.input_folder(), text) if text.strip() else None
+
+
+def _stamp(*texts: str | None) -> object:
+    """Changes whenever a file in these folders does. A linked input arrives as None, and may name any folder."""
+    try:
+        paths = [_path(text) for text in texts if text is not None]
+        stamps = [folders.stamp(path, places.input_folder()) for path in paths if path]
+    except InputError:
+        return float("nan")
+    return stamps if len(paths) == len(texts) else float("nan")
+
+
+class LoadDefectSet(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="FlawsmithLoadDefectSet",
+            display_name="Load Defect Set",
+            category="Flawsmith/Preparing",
+            description="Finds real defects and good photos in a folder. Pictures are read only when they are needed.",
+            inputs=[
+                io.String.Input(
+                    "folder",
+                    default="",
+                    tooltip="Within ComfyUI's input folder: MVTec's layout, or photos with masks or LabelMe files "
+                    "beside them and a subfolder named good. Leave it empty for the sample washers.",
+                ),
+                io.String.Input(
+                    "good_folder",
+                    default="",
+                    tooltip=f"{_GOOD_FOLDER} They replace the set's, and may show another object.",
+                ),
+                io.String.Input(
+                    "defect", default=folders.DEFAULT_NAME, tooltip="The type of defects that no folder or label names."
+                ),
+                io.String.Input("types", default="", tooltip="The types to use, with commas between. Empty uses all."),
+                io.Int.Input(
+                    "references",
+                    default=0,
+                    min=0,
+                    max=MAX_REFERENCES,
+                    tooltip="How many real defects of each type to use, the first by name. 0 uses all.",
+                ),
+            ],
+            outputs=[
+                sockets.set_output(),
+                io.String.Output(display_name="summary", tooltip="What was found, and left out."),
+            ],
+        )
+
+    @classmethod
+    def fingerprint_inputs(cls, folder: str | None, good_folder: str | None, **_: object) -> object:
+        return _stamp(folder, good_folder)
+
+    @classmethod
+    def execute(cls, folder: str, good_folder: str, defect: str, types: str, references: int) -> io.NodeOutput:
+        path, good, fence = _path(folder), _path(good_folder), places.input_folder()
+        if path:
+            found = folders.find_set(path, name=defect, types=folders.type_list(types), good=good, fence=fence)
+        else:
+            found = samples.sample_set()
+            found = DefectSet(found.defects, folders.good_photos(good, fence)) if good else found
+        inputs = checked(found, references)
+        return io.NodeOutput(Recipe(inputs), inputs.summary(), ui=ui.PreviewText(inputs.summary()))
+
+
+class MakeDefectSet(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="FlawsmithMakeDefectSet",
+            display_name="Make Defect Set",
+            category="Flawsmith/Preparing",
+            description="A defect set from images and masks in the graph, such as one painted in the mask editor.",
+            inputs=[
+                io.Image.Input("defect_photos", tooltip="One or more photos of one type of defect."),
+                io.Mask.Input("defect_masks", tooltip="The defect on each photo, in the same order."),
+                io.String.Input("defect", default="crack", tooltip="A word or two for the type."),
+                io.String.Input("good_folder", default="", tooltip=_GOOD_FOLDER),
+                io.Image.Input("good_photos", optional=True, tooltip="Good parts, besides those in the folder."),
+                sockets.SetSocket.Input("add_to", optional=True, tooltip="A set to add all these to, for more types."),
+            ],
+            outputs=[sockets.set_output()],
+        )
+
+    @classmethod
+    def fingerprint_inputs(cls, good_folder: str | None, **_: object) -> object:
+        return _stamp(good_folder)
+
+    @classmethod
+    def execute(
+        cls,
+        defect_photos: Tensor,
+        defect_masks: Tensor,
+        defect: str,
+        good_folder: str,
+        good_photos: Tensor | None = None,
+        add_to: Recipe | None = None,
+    ) -> io.NodeOutput:
+        recipe, name = add_to or Recipe(DefectSet({}, [])), defect.strip() or folders.DEFAULT_NAME
+        known, good = recipe.inputs.defects.get(name, []), list(recipe.inputs.good)
+        masks = sockets.mask_each(defect_masks, "defect_masks", defect_photos, shared=False)
+        added = memory.real_defects(defect_photos, masks, Photo.of, len(known) + 1)
+        if path := _path(good_folder):
+            good += folders.good_photos(path, places.input_folder())
+        if good_photos is not None:
+            good += memory.good_photos(good_photos, Photo.of, len(good) + 1)
+        if not good:
+            raise InputError("The set has no good photos. Connect some, or name their folder.")
+        return io.NodeOutput(recipe.changed(defects={**recipe.inputs.defects, name: [*known, *added]}, good=good))

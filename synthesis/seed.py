@@ -1,0 +1,68 @@
+"""The real defect, warped into a target mask at full resolution: where a seeded start begins."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..dataset.photos import Box, Photo, is_grey, rgb
+from .field import Field, grown, nearest_inside, pixel_centres
+from .outline import Outline
+from .paste import fade
+from .place import Spot
+
+_MARGIN = 6
+_MAX_GAIN = 2.0
+_OPAQUE = 0.25  # what differs this much from the surface is the defect's own colour, and not a tint of the surface's
+_FEATHER = 2.0
+
+
+class Donor:
+    """A real defect's pixels, and the surface as it would be without them. Both go on past the defect's edge."""
+
+    def __init__(self, photo: Photo, mask: Tensor) -> None:
+        self._outline = Outline(mask)
+        box = grown(self._outline.box, _MARGIN, photo.size)
+        pixels, inside = rgb(photo.pixels(box)), mask[box]
+        surface = smooth_over(pixels, inside)
+        self.contrast = float((pixels - surface)[inside].abs().amax(1).mean())
+        both = torch.cat([pixels, surface], dim=2)[nearest_inside(inside.numpy())]
+        self._field = Field(both.permute(2, 0, 1).contiguous(), box)
+
+    def warped_into(self, photo: Tensor, box: Box, spot: Spot, strength: float = 1.0) -> Tensor:
+        """A copy of `photo`, which is that `box` of a whole one, with the defect under the new surface's light."""
+        origin = box[0].start, box[1].start
+        local = tuple(slice(side.start - at, side.stop - at) for side, at in zip(spot.box, origin, strict=True))
+        near = grown((local[0], local[1]), _MARGIN, photo.shape[:2])
+        rows, columns = (slice(side.start + at, side.stop + at) for side, at in zip(near, origin, strict=True))
+        mask, original = spot.within((rows, columns)), rgb(photo)[near]
+
+        points = spot.warp.backward(pixel_centres((rows, columns))) * self._outline.spread / spot.outline.spread
+        points = self._outline.pose.forward(points.flatten(0, 1)).view(points.shape)
+        defect, was = self._field.at(points, "bicubic").permute(1, 2, 0).chunk(2, dim=2)
+        surface = smooth_over(original, mask)
+        gain = (surface.mean(2, keepdim=True) + 0.02) / (was.mean(2, keepdim=True) + 0.02)
+        gain = gain.clamp(1 / _MAX_GAIN, _MAX_GAIN)
+        own = ((defect - was).abs().amax(2, keepdim=True) / _OPAQUE).clamp(max=1)
+        change = strength * (gain * defect + (surface - gain * was) * (1 - own) - original)
+        if is_grey(photo):
+            change = change.mean(2, keepdim=True)
+        change = ((original + change).clamp(0, 1) - original) * fade(mask, _FEATHER)[..., None]
+        pixels = photo.clone()
+        pixels[near][..., :3] += change[..., : photo.shape[2]]
+        return pixels
+
+
+def smooth_over(pixels: Tensor, mask: Tensor) -> Tensor:
+    """The picture with the mask filled smoothly from round it, coarse to fine."""
+
+    def fill(sums: Tensor, weights: Tensor) -> Tensor:
+        if weights.min() > 0 or weights.numel() == 1:
+            return sums / weights.clamp(min=1e-6)
+        coarse = fill(*(F.avg_pool2d(F.pad(part, (1, 1, 1, 1), "replicate"), 3, 2) for part in (sums, weights)))
+        trust = (2 * weights).clamp(max=1)
+        return trust * sums / weights.clamp(min=1e-6) + (1 - trust) * F.interpolate(
+            coarse, sums.shape[2:], mode="bilinear"
+        )
+
+    known = (~mask).float()[None, None]
+    return fill(pixels.permute(2, 0, 1)[None] * known, known)[0].permute(1, 2, 0)

@@ -1,0 +1,106 @@
+"""Half precision, offloading and batches on a real GPU: `python run.py test --gpu tests/test_gpu.py`."""
+
+import comfy.model_management
+import comfy.sd
+import pytest
+import torch
+from models import random, relative_error
+
+from flawsmith.benchmarks import literal
+from flawsmith.benchmarks.full_size import random_weights
+from flawsmith.dataset import samples
+from flawsmith.host import ago, passes, sandbox, stock
+from flawsmith.host.model import noise_levels
+from flawsmith.synthesis import synthesizer
+from flawsmith.synthesis.job import Job, settings_for
+
+LAYER = "output_blocks.5.1.transformer_blocks.0.attn2.to_v"
+UP, DOWN = random(3, 1280, 4) / 4, random(4, 4, 768) / 8
+LATENT, NOISE = random(1, 2, 1, 4, 64, 64)
+POSITIVE, NEGATIVE = random(2, 2, 1, 77, 768)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def gpu(request):
+    if not request.config.getoption("--gpu"):
+        pytest.skip("needs --gpu, and 24 GB on one")
+
+
+@pytest.fixture(scope="module")
+def weights():
+    return random_weights()
+
+
+@pytest.fixture(scope="module")
+def true_gradient(weights):
+    with torch.inference_mode(False), torch.enable_grad():
+        unet = stock.bare_unet(weights)
+        unet.get_submodule(LAYER).weight.data += (UP @ DOWN).cuda()
+        context, alpha = POSITIVE.cuda().requires_grad_(), literal.ALPHAS[400]
+        z = (alpha.sqrt() * LATENT + (1 - alpha).sqrt() * NOISE).cuda()
+        negative, positive = (literal.predict(unet, z, 400, row) for row in (NEGATIVE.cuda(), context))
+        return torch.autograd.grad((negative.lerp(positive, 7.5) - NOISE.cuda()).square().mean(), context)[0]
+
+
+@pytest.fixture
+def offload(monkeypatch):
+    """From this call on, as under --novram: weights stay in main memory, and go to the GPU layer by layer."""
+
+    def begin():
+        stock.unload()
+        monkeypatch.setattr(comfy.model_management, "vram_state", comfy.model_management.VRAMState.NO_VRAM)
+
+    yield begin
+    stock.unload()
+
+
+@pytest.mark.parametrize(("dtype", "limit"), [(torch.float16, 0.03), (torch.bfloat16, 0.2)], ids=["fp16", "bf16"])
+def test_agos_gradient_with_a_lora_loaded_and_offloaded(weights, true_gradient, offload, dtype, limit):
+    lora = {
+        f"lora_unet_{LAYER.replace('.', '_')}.lora_{side}.weight": part for side, part in (("up", UP), ("down", DOWN))
+    }
+    model = comfy.sd.load_lora_for_models(stock.checkpoint_from(weights, dtype).model, None, lora, 1.0, 0.0)[0]
+    for state in ("loaded", "offloaded"):
+        with passes.loaded(model, LATENT.shape, backward=True) as unet:
+            objective = ago.Objective(unet, LATENT.cuda(), NEGATIVE.cuda(), 7.5)
+            error = relative_error(objective(POSITIVE.cuda(), noise_levels(model)[400], NOISE)[1], true_gradient)
+        print(f"{state}, {model.loaded_size() / model.model_size():.0%} on the GPU: relative error {error:.1e}")
+        assert error < limit
+        offload()
+
+
+def images(checkpoint, settings, count):
+    job = Job(samples.OBJECT, settings=settings, check=False)
+    made = synthesizer.Synthesizer(checkpoint, samples.sample_set(), job).samples(
+        [(samples.NAME, n) for n in range(count)]
+    )
+    return sorted(made, key=lambda sample: sample.index)
+
+
+def difference(first, second):
+    """The largest of the samples' mean differences under their labels, in levels."""
+    pairs = zip(first, second, strict=True)
+    found = max(float((one.photo.pixels() - two.photo.pixels())[one.label].abs().mean()) * 255 for one, two in pairs)
+    print(f"{found:.2f} levels")
+    return found
+
+
+@pytest.mark.parametrize("method", ["o2mag", "driftremover"])
+def test_a_full_size_job_is_the_same_offloaded(weights, offload, method, cache, monkeypatch):
+    checkpoint, settings = stock.checkpoint_from(weights), settings_for(method, 3, 2, 1)
+    loaded = images(checkpoint, settings, 1)
+    offload()
+    monkeypatch.setenv("FLAWSMITH_CACHE", str(cache / "again"))
+    assert difference(loaded, images(checkpoint, settings, 1)) < 4
+
+
+@pytest.mark.parametrize("preset", ["paper", "fast"])
+def test_the_sandbox_draws_alike_in_a_batch_and_in_half_precision(preset, monkeypatch):
+    settings = settings_for("o2mag", 10, 0, 0, preset)
+    together = images(sandbox.load(), settings, 4)
+    for dtype, limit in ((torch.float16, 2), (torch.bfloat16, 8)):
+        checkpoint = sandbox.load()
+        checkpoint.model.model.diffusion_model.to(dtype).dtype = dtype
+        assert difference(together, images(checkpoint, settings, 4)) < limit
+    monkeypatch.setattr(synthesizer, "batches_pay", lambda _: False)
+    assert difference(together, images(sandbox.load(), settings, 4)) < 1

@@ -43,7 +43,6 @@ class Setting:
 @torch.inference_mode()
 def trial(folder: Path, arm: str, setting: Setting) -> list[float]:
     """One arm on one set, with the first real defect of each type as its reference: the pixel AP for each seed."""
-    start()
     inputs = checked(find_set(folder), references=1)
     good = [Example.of(photo.name, "", photo.read(), None, _SIDE) for photo in inputs.good]
     training, real = [*_samples(inputs, arm, setting), *good], _real(folder, inputs, setting.half)
@@ -106,7 +105,7 @@ def measure(root: Path, names: Sequence[str], setting: Setting) -> dict[str, obj
     slow_first = sorted(names, key=lambda arm: arm in ("real_only", "cut_paste", "perlin", "best", "fast"))
     os.environ["OMP_NUM_THREADS"] = "1"
     workers = min(os.cpu_count() or 1, len(sets) * len(names), 12)
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), start) as pool:
         trials = {(arm, folder): pool.submit(trial, folder, arm, setting) for arm in slow_first for folder in sets}
         table = {arm: {folder.name: trials[arm, folder].result() for folder in sets} for arm in names}
     by_seed = {arm: [fmean(seed) for seed in zip(*rows.values(), strict=True)] for arm, rows in table.items()}

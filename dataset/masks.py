@@ -45,7 +45,8 @@ def _marks(picture: Photo, name: str) -> Tensor:
         lost = (levels > peak / 8) & (levels <= peak / 2)
         if lost.any():
             box = box_of(torch.from_numpy(lost))
-            if (lost[box] & (ndimage.morphological_gradient(brightest[box] * lost[box], _FLAT) == 0)).any():
+            dim = np.pad(brightest[box] * lost[box], 1)
+            if ((dim > 0) & (ndimage.morphological_gradient(dim, _FLAT) == 0)).any():
                 raise InputError(
                     f"{name} has areas of several brightnesses, as if of several classes. Keep one, white."
                 )

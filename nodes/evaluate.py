@@ -18,7 +18,7 @@ class EvaluateDataset(io.ComfyNode):
             node_id="FlawsmithEvaluateDataset",
             display_name="Evaluate Dataset",
             category="Flawsmith/Finishing",
-            description="Trains a small detector on a generated dataset, and scores it on real photos that it never saw.",
+            description="Trains a small detector on a generated dataset, and scores it on unseen real photos.",
             inputs=[
                 sockets.folder_input(),
                 io.String.Input(

@@ -73,6 +73,13 @@ def test_an_unusable_mask_is_refused(tmp_path, image, message):
         read_mask(tmp_path / "mask.png", PHOTO)
 
 
+def test_one_dim_pixel_at_an_edge_is_no_second_class(tmp_path):
+    image = levels(255)
+    image.putpixel((19, 12), 90)
+    image.save(tmp_path / "mask.png")
+    assert torch.equal(read_mask(tmp_path / "mask.png"), MASK)
+
+
 def test_a_soft_brush_is_cut_at_half(tmp_path):
     levels(255).filter(ImageFilter.GaussianBlur(1.5)).save(tmp_path / "soft.png")
     assert (read_mask(tmp_path / "soft.png") ^ MASK).sum() <= 12

@@ -13,7 +13,7 @@ from .examples import Example
 _WIDTHS = (16, 24, 40, 64)
 _CROP, _BATCH = 96, 16
 _STRIDE = 2 ** len(_WIDTHS)
-_RATE = 6e-3
+_RATE = 2e-3
 
 
 def _layer(before: int, after: int, stride: int = 1) -> nn.Sequential:
@@ -53,9 +53,9 @@ def train(examples: Sequence[Example], steps: int, seed: int, device: torch.devi
             pixels, labels = crops.batch(rng, device)
             logits = network(pixels)
             found = logits.sigmoid()
-            dice = 1 - (2 * (found * labels).sum((1, 2)) + 8) / ((found + labels).sum((1, 2)) + 8)
+            dice = 1 - (2 * (found * labels).sum() + 8) / ((found + labels).sum() + 8)
             optimiser.zero_grad()
-            (F.binary_cross_entropy_with_logits(logits, labels) + dice.mean() / 2).backward()
+            (F.binary_cross_entropy_with_logits(logits, labels) + dice / 2).backward()
             optimiser.step()
             schedule.step()
             tick()

@@ -11,6 +11,17 @@ MAX_TOKEN_STEPS = 100_000
 
 
 @dataclass(frozen=True)
+class Variety:
+    """How far the look of a seeded start's warped defect may stray from the real one's."""
+
+    strength: float = 1.0  # the most by which its contrast with the surface is multiplied or divided
+    texture: float = 1.0  # the same, for the contrast within it
+    brightness: float = 0.0  # the spread of a shift in all its channels, as a share of its contrast
+    hue: float = 0.0  # the same, for each channel alone
+    details: float = 0.0  # the share of samples that are filled with a magnified part of it
+
+
+@dataclass(frozen=True)
 class Settings:
     """O2MAG's."""
 
@@ -26,7 +37,7 @@ class Settings:
     boost_start: float = 0.4
     boost_end: float = 0.8
     seeded_start: float = 0.0  # above 0, sampling starts this far down, from the real defect warped into the mask
-    strength_variety: float = 1.0  # the most by which that warped defect's contrast is multiplied or divided
+    variety: Variety = Variety()
     inverted: bool = True  # without it, a photo's trajectory is its latent plus noise
     normal_branch: bool = True  # without it, cells outside the mask read their own keys
 
@@ -68,8 +79,8 @@ DEFAULT = Settings()
 DRIFT = DriftSettings()
 PRESETS = {
     "paper": DEFAULT,
-    "seeded": Settings(seeded_start=0.6, strength_variety=1.5),
+    "seeded": Settings(seeded_start=0.6, variety=Variety(1.5)),
     "fast": Settings(
-        steps=20, guidance=1.0, ago_steps=0, seeded_start=0.7, strength_variety=1.5, inverted=False, normal_branch=False
+        steps=20, guidance=1.0, ago_steps=0, seeded_start=0.7, variety=Variety(1.5), inverted=False, normal_branch=False
     ),
 }

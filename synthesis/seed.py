@@ -1,12 +1,17 @@
 """The real defect, warped into a target mask at full resolution: where a seeded start begins."""
 
+import math
+from dataclasses import dataclass
+
 import torch
 import torch.nn.functional as F
+from numpy.random import Generator
 from torch import Tensor
 
 from ..dataset.photos import Box, Photo, is_grey, rgb
+from ..methods.settings import Variety
 from .field import Field, grown, nearest_inside, pixel_centres
-from .outline import Outline
+from .outline import Outline, turned
 from .paste import fade
 from .place import Spot
 
@@ -14,6 +19,25 @@ _MARGIN = 6
 _MAX_GAIN = 2.0
 _OPAQUE = 0.25  # what differs this much from the surface is the defect's own colour, and not a tint of the surface's
 _FEATHER = 2.0
+
+
+@dataclass(frozen=True)
+class Look:
+    """How one warped defect differs from the real one. The default is not at all."""
+
+    strength: float = 1.0  # of its difference from the surface
+    texture: float = 1.0  # of its own pattern, about its mean colour
+    tint: tuple[float, float, float] = (0.0, 0.0, 0.0)  # added to that colour, in units of its contrast
+    detail: tuple[float, float, float] | None = None  # magnification, angle and place of a part that stands for it all
+
+    @classmethod
+    def draw(cls, variety: Variety, rng: Generator) -> "Look":
+        strength, texture, zoom, angle, place, close = rng.random(6).tolist()
+        red, green, blue = (variety.brightness * rng.normal() + variety.hue * rng.normal(size=3)).tolist()
+        detail = (3**zoom, 2 * math.pi * angle, place) if close < variety.details else None
+        return cls(
+            variety.strength ** (2 * strength - 1), variety.texture ** (2 * texture - 1), (red, green, blue), detail
+        )
 
 
 class Donor:
@@ -28,7 +52,7 @@ class Donor:
         both = torch.cat([pixels, surface], dim=2)[nearest_inside(inside.numpy())]
         self._field = Field(both.permute(2, 0, 1).contiguous(), box)
 
-    def warped_into(self, photo: Tensor, box: Box, spot: Spot, strength: float = 1.0) -> Tensor:
+    def warped_into(self, photo: Tensor, box: Box, spot: Spot, look: Look) -> Tensor:
         """A copy of `photo`, which is that `box` of a whole one, with the defect under the new surface's light."""
         origin = box[0].start, box[1].start
         local = tuple(slice(side.start - at, side.stop - at) for side, at in zip(spot.box, origin, strict=True))
@@ -37,13 +61,23 @@ class Donor:
         mask, original = spot.within((rows, columns)), rgb(photo)[near]
 
         points = spot.warp.backward(pixel_centres((rows, columns))) * self._outline.spread / spot.outline.spread
+        if look.detail:
+            zoom, angle, place = look.detail
+            inner = self._outline.probes[len(self._outline.probes) // 2 :]
+            points = (
+                turned(points.flatten(0, 1) / zoom, torch.tensor([angle])).view(points.shape)
+                + inner[int(place * len(inner))]
+            )
         points = self._outline.pose.forward(points.flatten(0, 1)).view(points.shape)
         defect, was = self._field.at(points, "bicubic").permute(1, 2, 0).chunk(2, dim=2)
         surface = smooth_over(original, mask)
         gain = (surface.mean(2, keepdim=True) + 0.02) / (was.mean(2, keepdim=True) + 0.02)
         gain = gain.clamp(1 / _MAX_GAIN, _MAX_GAIN)
         own = ((defect - was).abs().amax(2, keepdim=True) / _OPAQUE).clamp(max=1)
-        change = strength * (gain * defect + (surface - gain * was) * (1 - own) - original)
+        defect = gain * defect + (surface - gain * was) * (1 - own)
+        mean = defect[mask].mean(0)
+        defect = mean + look.texture * (defect - mean) + self.contrast * torch.tensor(look.tint)
+        change = look.strength * (defect - original)
         if is_grey(photo):
             change = change.mean(2, keepdim=True)
         change = ((original + change).clamp(0, 1) - original) * fade(mask, _FEATHER)[..., None]

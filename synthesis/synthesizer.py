@@ -28,6 +28,7 @@ from .o2mag import O2mag
 from .paste import Drawing, Task, paste_back
 from .planner import Key, NoRoomError, Plan, Planner, Target
 from .reference import Reference
+from .seed import Look
 
 ATTEMPTS = 12
 _HOPELESS = 24  # rejections of a type with nothing kept, after which it is given up
@@ -190,8 +191,8 @@ class Synthesizer:
         reference, window = self._reference(plan.key.defect, target.reference), self._window(plan, target)
         start = good = plan.photo.pixels(window.box)
         if isinstance(settings := self._job.settings, Settings) and settings.seeded_start:
-            strength = settings.strength_variety ** np.random.default_rng(target.seed).uniform(-1, 1)
-            start = reference.donor.warped_into(good, window.box, target.spot, strength)
+            look = Look.draw(settings.variety, np.random.default_rng(target.seed))
+            start = reference.donor.warped_into(good, window.box, target.spot, look)
         return _Patch(plan, target, reference, window, good, start, target.spot.within(window.box))
 
     def _assemble(self, plan: Plan, drawings: dict[_Patch, Drawing]) -> Made | str:

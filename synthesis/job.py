@@ -42,7 +42,7 @@ class Placement:
     shape: str = SHAPES[0]
     where: str = PLACES[0]
     per_image: int = 1
-    size_variety: float = 1.15
+    size_variety: float = 1.7
 
     def require(self, masks: int) -> None:
         if self.shape.endswith("masks") and not masks:

@@ -14,6 +14,7 @@ from .field import Array, Field, Map, grown, map_size, nearest_inside, whole
 
 _DISTINCT = 2.0  # the least CIELAB distance that counts as another colour
 _LIGHTNESS_HALVED = np.array((0.5, 1, 1), np.float32)  # shading changes lightness most
+_SMOOTH = (8 / 255) ** 2  # a slope of one level a cell is no grain
 _SMALLEST_PART = 0.0005  # of the frame
 _SMALL_BOX = 0.15  # of the frame: a part in a smaller box is looked at again, closer
 
@@ -33,7 +34,9 @@ class View:
         pixels = rgb(photo.pixels((rows, columns))).permute(2, 0, 1)
         small = F.adaptive_avg_pool2d(pixels, size).permute(1, 2, 0).numpy()
         self.defect = np.zeros(size, bool) if defect is None else touched(defect[self.box], size).numpy()
-        if self.defect.any() and not (hidden := ndimage.binary_dilation(self.defect)).all():
+        hidden = ndimage.binary_dilation(self.defect) if defect is not None else self.defect
+        self.grain = _grain(small @ np.full(3, 1 / 3, np.float32), hidden)
+        if hidden.any() and not hidden.all():
             small = small[nearest_inside(~hidden)]
         small = ndimage.gaussian_filter(small, (0.8, 0.8, 0))
         self.colours = skimage.color.rgb2lab(small) * _LIGHTNESS_HALVED
@@ -61,6 +64,14 @@ class View:
 
 def _border(image: Array) -> Array:
     return np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]])
+
+
+def _grain(grey: Array, hidden: Map) -> tuple[Array, Array]:
+    """Which way the texture and edges run, as a vector at twice that angle. It is as long as they agree, up to 1."""
+    down, across = (ndimage.sobel(grey, axis) * ~hidden for axis in (0, 1))
+    products = down**2 - across**2, 2 * down * across, down**2 + across**2
+    first, second, energy = (ndimage.uniform_filter(product, 9) for product in products)
+    return first / (energy + _SMOOTH), second / (energy + _SMOOTH)
 
 
 def _shadow(image: Array) -> Map:

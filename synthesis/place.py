@@ -23,7 +23,9 @@ MAX_TURN = 20
 Likeness = Callable[[Tensor, Tensor, Tensor], Tensor]
 """From a stretch, N angles and N centres to how unlike the real defect's place each pose is."""
 
-_SHRINKING = (1.0, 1.0, 0.85, 0.7, 0.6, 0.5, 0.5)  # each try's size; the last takes any place with room
+_SHRINKING = (1.0, 0.85, 0.7, 0.6, 0.5, 0.5)  # later tries' sizes
+_MISFIT, _ANY_PLACE = 60.0, 1e4  # the last try takes any place with room
+_NEAR_ITS_SIZE, _SIZE_TOLERANCE = 0.15, (1.5, 12.0)
 _POSES, _BEST, _NEIGHBOURS, _ROUNDS = 1500, 48, 8, 4
 _TOLERANCE = 1.25, 9.0  # a pose is as good as the best if it is within this factor and this much more
 _DRAWN = 6  # poses drawn in full, before the shape is made smaller
@@ -60,26 +62,33 @@ class Search:
     likeness: Likeness | None = None
     overhangs: bool = False
     boxed: bool = False
-    variety: float = 1.15
+    variety: float = 1.0
     taken: Sequence[Spot] = ()
 
     def run(self, rng: Generator) -> Spot | None:
-        for number, shrink in enumerate(_SHRINKING, 1):
-            warp = self._warp(shrink, rng)
-            for angle, centre in self._poses(warp, rng, any_place=number == len(_SHRINKING)):
-                if spot := self._spot(replace(warp, angle=angle, centre=centre)):
+        """A size that suits the place much worse than the real one, as a larger arc does a rim, is drawn back to it."""
+        size, bar = self.variety ** rng.uniform(-1, 1), math.inf
+        if self.likeness and abs(math.log(size)) > _NEAR_ITS_SIZE:
+            bar = _within(self._poses(Warp(torch.ones(2)), rng, _MISFIT)[1][:, 3].min(), _SIZE_TOLERANCE)
+        tries = [(size, bar), (size**0.5, bar), *((min(size, 1) ** 0.2 * shrink, math.inf) for shrink in _SHRINKING)]
+        for number, (scale, most) in enumerate(tries, 1):
+            warp = self._warp(scale, rng)
+            poses = self._poses(warp, rng, _MISFIT if number < len(tries) else _ANY_PLACE)
+            for pose in _good_ones(*poses, most, rng):
+                if spot := self._spot(replace(warp, angle=float(pose[0]), centre=pose[1:3])):
                     return spot
         return None
 
-    def _warp(self, shrink: float, rng: Generator) -> Warp:
-        size, squash, curve, sway, mirror = rng.uniform(-1, 1, 5).tolist()
+    def _warp(self, scale: float, rng: Generator) -> Warp:
+        squash, curve, sway, mirror = rng.uniform(-1, 1, 4).tolist()
         length, width = self.outline.spread.tolist()
         supple = 0.3 if self.overhangs else 1.0  # a chip has to keep to its edge
-        stretch = shrink * self.variety**size * (1 + 0.12 * supple) ** torch.tensor([squash, -squash])
+        stretch = scale * (1 + 0.12 * supple) ** torch.tensor([squash, -squash])
         stretch[1] *= math.copysign(1, mirror)
         return Warp(stretch, 0.1 * supple * curve / length, 0.3 * supple * sway * width, 1 / width)
 
-    def _poses(self, warp: Warp, rng: Generator, *, any_place: bool) -> Iterator[tuple[float, Tensor]]:
+    def _poses(self, warp: Warp, rng: Generator, penalty: float) -> tuple[Tensor, Tensor]:
+        """Poses drawn evenly over the room, and the best of them refined. `penalty` is for a shape with no room."""
         probes = warp.shaped(self.outline.probes)
         upright = self.outline.pose.angle * math.copysign(1, warp.stretch[1])
 
@@ -93,7 +102,7 @@ class Search:
                 angles = angles - off + off.clamp(-math.radians(MAX_TURN), math.radians(MAX_TURN))
             misfit = self._misfit(turned(probes, angles) + centres[:, None])
             unlike = self.likeness(warp.stretch, angles, centres) if self.likeness else 0
-            return torch.column_stack([angles, centres, unlike + misfit * (1e4 if any_place else 60), misfit == 0])
+            return torch.column_stack([angles, centres, unlike + misfit * penalty, misfit == 0])
 
         angles = draw(rng.uniform(0, 2 * math.pi, _POSES))
         cells = self.room.cells[rng.integers(len(self.room.cells), size=_POSES)]
@@ -106,13 +115,7 @@ class Search:
             near = (best[:, :3] + moves).flatten(0, 1)
             family = torch.cat([best[None], judge(near[:, 0], near[:, 1:]).view(_NEIGHBOURS, len(best), -1)])
             pool = family[family[..., 3].argmin(0), torch.arange(len(best))]
-        limit = _TOLERANCE[0] * pool[:, 3].min() + _TOLERANCE[1]
-        # The first draw is even over the part, so it is preferred wherever it has enough good poses of its own.
-        fair, found = (poses[(poses[:, 3] <= limit) & (poses[:, 4] > 0)] for poses in (first, pool))
-        groups = (fair, found) if len(fair) >= _BEST // 2 else (torch.cat([fair, found]),)
-        for poses in groups:
-            for pose in poses[rng.permutation(len(poses))[:_DRAWN]]:
-                yield float(pose[0]), pose[1:3]
+        return first, pool
 
     def _misfit(self, points: Tensor) -> Tensor:
         """For each pose, 0 if its points have room, and more the further they are from having it."""
@@ -144,6 +147,18 @@ class Search:
             return None
         spot = Spot.cut(mask, box, self.outline, warp)
         return spot if all(_apart(spot, other, self.room.size) for other in self.taken) else None
+
+
+def _within(best: Tensor, tolerance: tuple[float, float]) -> float:
+    return tolerance[0] * float(best) + tolerance[1]
+
+
+def _good_ones(even: Tensor, refined: Tensor, most: float, rng: Generator) -> Iterator[Tensor]:
+    """A few of the poses that fit and are about as good as the best. Even draws come first, if they are many."""
+    limit = min(_within(refined[:, 3].min(), _TOLERANCE), most)
+    fair, found = (poses[(poses[:, 3] <= limit) & (poses[:, 4] > 0)] for poses in (even, refined))
+    for poses in (fair, found) if len(fair) >= _BEST // 2 else (torch.cat([fair, found]),):
+        yield from poses[rng.permutation(len(poses))[:_DRAWN]]
 
 
 def _apart(spot: Spot, other: Spot, size: tuple[int, int]) -> bool:

@@ -18,7 +18,7 @@ from ..dataset.photos import Photo
 from ..dataset.sets import DefectSet
 from ..errors import InputError
 from .job import Job
-from .outline import Outline, turned
+from .outline import Outline
 from .part import View
 from .place import Search, Spot
 from .shapes import perlin_blob, scratch
@@ -173,11 +173,7 @@ class Planner:
         for ground in scene.grounds(site):
             search = search_in(ground.room)
             if placement.where == "same_place":
-
-                def likeness(stretch: Tensor, angles: Tensor, centres: Tensor, ground: Ground = ground) -> Tensor:
-                    return site.unlikeness(ground, turned(site.landmarks * stretch, angles) + centres[:, None])
-
-                search = replace(search, likeness=likeness, overhangs=site.overhangs)
+                search = replace(search, likeness=partial(site.unlikeness, ground), overhangs=site.overhangs)
             if spot := search.run(rng):
                 return spot
         return None

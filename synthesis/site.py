@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from scipy import ndimage
 from torch import Tensor
 
@@ -14,12 +15,12 @@ from ..dataset.masks import bounds
 from ..dataset.photos import Box, Photo
 from ..methods.cells import touched
 from .field import Array, Field, Map, frame_depth, grown, map_size, pixel_centres, signed_depth
-from .outline import Outline
+from .outline import Outline, turned
 from .part import View
 
 _LANDMARKS = 72
-# Both in the units of a colour's CIELAB distance: being on the part or off it, and lying at its edge or its middle.
-_EDGE_WEIGHT, _DEPTH_WEIGHT = 12.0, 30.0
+# In the units of a colour's CIELAB distance: being on the part or off it, at its edge or its middle, along its grain.
+_EDGE_WEIGHT, _DEPTH_WEIGHT, _GRAIN_WEIGHT = 12.0, 30.0, 6.0
 _OTHER_SURFACE = 10.0
 _LARGE_PART = 0.03  # of the frame
 
@@ -55,7 +56,7 @@ class Room:
 
 
 class Ground:
-    """A photo as one site sees it: its colours, and how deep in the part each place lies."""
+    """A photo as one site sees it: its colours, its grain, and how deep in the part each place lies."""
 
     def __init__(self, view: View, part: Map | None) -> None:
         self.has_part = part is not None
@@ -63,7 +64,7 @@ class Ground:
         depth = signed_depth(region) * (view.box[0].stop - view.box[0].start) / len(region)
         self.deepest = float(depth.max())
         colours = view.colours - np.median(view.colours[region][::7], axis=0)
-        self.features = view.field(depth, *np.moveaxis(colours, 2, 0))
+        self.features = view.field(depth, *np.moveaxis(colours, 2, 0), *(_GRAIN_WEIGHT * part for part in view.grain))
         self.room = Room(view.field(depth), view.size)
 
 
@@ -97,10 +98,10 @@ class Site:
         if not self._at_frame and (seen := frame_depth(ring, photo.size) > 0).any():
             ring = ring[seen]
         points = ring[torch.randperm(len(ring), generator=torch.Generator().manual_seed(0))[:_LANDMARKS]]
-        self.landmarks = outline.pose.backward(points)
-        self._seen = self._describe(ground, points[None])
+        self._landmarks = outline.pose.backward(points)
+        self._seen = self._describe(ground, points[None], torch.tensor([outline.pose.angle]), 1)
         in_frame = (frame_depth(points, photo.size) > 0).float()
-        self._weights = torch.stack([torch.ones_like(in_frame), *[in_frame] * 4])[:, None] / len(points)
+        self._weights = F.normalize(torch.stack([torch.ones_like(in_frame), *[in_frame] * 6]), 1, 1)[:, None]
 
     def parts(self, view: View) -> Sequence[Map | None]:
         """What counts as the part on a good photo, the best first. None is the whole frame."""
@@ -119,14 +120,17 @@ class Site:
         lit = ndimage.binary_fill_holes(view.part & ~view.shadow) & view.part
         return lit if lit.sum() > view.part.sum() / 10 else view.part
 
-    def unlikeness(self, ground: Ground, points: Tensor) -> Tensor:
-        """For each of N ways to lay the landmarks on a photo, as (N, P, 2): their mean squared difference."""
-        errors = (self._describe(ground, points) - self._seen).square_().mul_(self._weights).sum(2)
+    def unlikeness(self, ground: Ground, stretch: Tensor, angles: Tensor, centres: Tensor) -> Tensor:
+        """For each of N ways to lay the landmarks on a photo: their mean squared difference from the real ones."""
+        points = turned(self._landmarks * stretch, angles) + centres[:, None]
+        found = self._describe(ground, points, angles, math.copysign(1, stretch[1]))
+        errors = found.sub_(self._seen).square_().mul_(self._weights).sum(2)
         errors[1] *= self._has_part and ground.has_part
         return errors.sum(0)
 
-    def _describe(self, ground: Ground, points: Tensor) -> Tensor:
-        features = ground.features.at(points)
-        depth = torch.minimum(features[0], frame_depth(points, ground.room.size)) if self._at_frame else features[0]
-        shape = _EDGE_WEIGHT * torch.tanh(depth / self._softness), _DEPTH_WEIGHT * features[0] / ground.deepest
-        return torch.cat([torch.stack(shape), features[1:]])
+    def _describe(self, ground: Ground, points: Tensor, angles: Tensor, mirror: float) -> Tensor:
+        depth, *colour, first, second = ground.features.at(points)
+        edge = torch.minimum(depth, frame_depth(points, ground.room.size)) if self._at_frame else depth
+        shape = _EDGE_WEIGHT * torch.tanh(edge / self._softness), _DEPTH_WEIGHT * depth / ground.deepest
+        cos, sin = (2 * angles[:, None]).cos(), (2 * angles[:, None]).sin()
+        return torch.stack([*shape, *colour, cos * first + sin * second, mirror * (cos * second - sin * first)])

@@ -249,3 +249,11 @@ def test_the_nodes_pass_their_settings_on_and_augmenting_is_off_by_default(host_
     assert torch.equal(flipped, good.flip(2))
     assert torch.equal(allowed[0] > 0, region.flip(1))
     assert (recipe.placement.shape, recipe.augmentation.flip_horizontal) == ("perlin", True)
+
+
+def test_a_defect_keeps_its_angle_to_the_grain():
+    brushed = speckle((1, SIZE[1]), spread=0.3).expand(SIZE[0], -1, -1)
+    for photo, along in ((brushed, 0), (brushed.transpose(0, 1), 1)):
+        for mask in targets(brushed, box(SIZE, 100, 200, 80, 4), photo):
+            spread = mask.nonzero().float().std(0)
+            assert spread[along] > 1.5 * spread[1 - along]

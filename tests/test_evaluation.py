@@ -100,7 +100,7 @@ def test_no_reference_or_training_photo_is_scored_under_any_name(real, dataset, 
     assert len(names) == 8 + 3
     assert not [name for name in names if name.endswith(("renamed.png", "leak.bmp", "/0.png"))]
     with pytest.raises(InputError, match="none is left to score"):
-        examples.real(checked(find_set(copy), references=1), 256, made.digests)
+        examples.real(checked(find_set(real), references=1), 256, made.digests)
 
 
 def test_a_dataset_from_release_0_2_opens_whole(real, dataset, tmp_path):
@@ -146,7 +146,7 @@ def test_the_arms_share_their_masks_and_the_halves_share_no_photo(real, sandbox)
     assert (len(report | tune), report & tune) == (8 + 3, set())
 
 
-def test_the_lift_benchmark_ranks_pasting_above_nothing_learned_and_caches_its_samples(real, cache):
+def test_a_lift_trial_learns_from_its_arm_and_caches_its_samples(real, cache):
     setting = lift.Setting(arms.Budget(3, 0, 0), "sandbox", "report", seeds=1, steps=40)
     assert lift.trial(real, "cut_paste", setting)[0] > 50
     assert lift.trial(real, "cut_paste", lift.Setting(setting.budget, "sandbox", "report", 1, 1))[0] < 50

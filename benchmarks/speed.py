@@ -103,11 +103,15 @@ def _image_seconds(checkpoint: Checkpoint, settings: Settings, images: int, shar
 def _ago_seconds(checkpoint: Checkpoint, steps: int) -> float:
     """The difference between a longer run and a shorter leaves out what each pays once."""
     model, clip, vae = checkpoint
-    latent, prompts = vae.encode(_photo(0)[None]), [prompt.encode(clip, text)[0][0] for text in ("a crack", "")]
+    latent, (positive, negative) = (
+        vae.encode(_photo(0)[None]),
+        (prompt.encode(clip, text)[0][0] for text in ("a crack", "")),
+    )
 
     def run(count: int) -> float:
-        settings = Settings(ago_steps=count)
-        return _timed(lambda: ago.optimise(model, latent, *prompts, settings, 0, Progress(model, count)), model.model)
+        began = _now()
+        ago.optimise(model, latent, positive, negative, Settings(ago_steps=count), 0, Progress(model, count))
+        return _now() - began
 
     if torch.cuda.is_available():
         run(steps)
@@ -134,7 +138,10 @@ def _authors_ago_seconds(checkpoint: Checkpoint, unet: nn.Module, steps: int) ->
 
         if torch.cuda.is_available():
             step()
-        return _timed(lambda: [step() for _ in range(steps)], unet) / steps
+        began = _now()
+        for _ in range(steps):
+            step()
+        return (_now() - began) / steps
 
 
 def _literal_seconds(checkpoint: Checkpoint, unet: nn.Module, steps: int) -> float:

@@ -1,6 +1,7 @@
 """Reading and writing photos. Pixels are (H, W, C) floats in [0, 1], with 1, 3 or 4 channels."""
 
 import io
+import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ UNREADABLE = (".heic", ".heif", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raw", 
 Box = tuple[slice, slice]
 WHOLE: Box = (slice(None), slice(None))
 
+_QUICK = {"compress_level": 1, "compress_type": zlib.Z_RLE}  # on photos, several times faster than the default
 _TWELVE_BITS = 4095
 _UPRIGHT = {2: (1, 0), 3: (0, 2), 4: (1, 2), 5: (1, 1), 6: (0, 3), 7: (1, 3), 8: (0, 1)}  # EXIF: mirrors, turns
 
@@ -66,7 +68,7 @@ class Photo:
         if self.levels.dtype == np.uint16 and self.levels.shape[2] > 1:
             return deep.encode(self.levels)
         file = io.BytesIO()
-        Image.fromarray(_flat(self.levels)).save(file, "PNG", icc_profile=self.profile, compress_level=1)
+        Image.fromarray(_flat(self.levels)).save(file, "PNG", icc_profile=self.profile, **_QUICK)
         return file.getvalue()
 
 

@@ -14,6 +14,7 @@ _WIDTHS = (16, 24, 40, 64)
 _CROP, _BATCH = 96, 16
 _STRIDE = 2 ** len(_WIDTHS)
 _RATE = 2e-3
+_SMALL = 400  # pixels: each defect weighs about this much more than its area, or the large ones would drown the small
 
 
 def _layer(before: int, after: int, stride: int = 1) -> nn.Sequential:
@@ -55,7 +56,8 @@ def train(examples: Sequence[Example], steps: int, seed: int, device: torch.devi
             found = logits.sigmoid()
             dice = 1 - (2 * (found * labels).sum() + 8) / ((found + labels).sum() + 8)
             optimiser.zero_grad()
-            (F.binary_cross_entropy_with_logits(logits, labels) + dice / 2).backward()
+            weights = 1 + labels * (_SMALL / labels.sum((1, 2), keepdim=True).clamp(min=_SMALL / 10))
+            (F.binary_cross_entropy_with_logits(logits, labels, weights) + dice / 2).backward()
             optimiser.step()
             schedule.step()
             tick()
@@ -67,7 +69,7 @@ def predict(network: UNet, example: Example) -> Tensor:
     """Each pixel's logit, averaged over the picture and its three mirror images."""
     (height, width), device = example.label.shape, next(network.parameters()).device
     pixels = F.pad(example.image.to(device) / 255, (0, -width % _STRIDE, 0, -height % _STRIDE), "replicate")
-    flips = [], [-1], [-2], [-1, -2]
+    flips: list[list[int]] = [[], [-1], [-2], [-1, -2]]
     logits = network(torch.stack([pixels.flip(axes) for axes in flips]))
     return torch.stack([row.flip(axes) for row, axes in zip(logits, flips, strict=True)]).mean(0)[:height, :width].cpu()
 
@@ -86,7 +88,7 @@ class _Crops:
 
     def _crop(self, rng: Generator, row: int) -> np.ndarray:
         example, spots = self._flawed[rng.integers(len(self._flawed))]
-        example = self._good[rng.integers(len(self._good))] if row % 4 == 3 else example
+        example = self._good[int(rng.integers(len(self._good)))] if row % 4 == 3 else example
         size = np.array(example.label.shape)
         centre = spots[rng.integers(len(spots))] if row % 4 < 2 else rng.integers(size)
         top, left = (centre - rng.integers(8, _CROP - 8, 2)).clip(0, np.maximum(size - _CROP, 0))

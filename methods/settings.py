@@ -15,10 +15,8 @@ class Variety:
     """How far the look of a seeded start's warped defect may stray from the real one's."""
 
     strength: float = 1.0  # the most by which its contrast with the surface is multiplied or divided
-    texture: float = 1.0  # the same, for the contrast within it
-    brightness: float = 0.0  # the spread of a shift in all its channels, as a share of its contrast
-    hue: float = 0.0  # the same, for each channel alone
-    details: float = 0.0  # the share of samples that are filled with a magnified part of it
+    tint: float = 0.0  # the spread of a shift in its colour, as a share of its contrast
+    redrawn: float = 1.0  # the least share of the model's change to it that is kept; the most is all
 
 
 @dataclass(frozen=True)

@@ -121,7 +121,7 @@ def _foreground(colours: Array) -> Map | None:
     like_backdrop = np.bincount(holes.ravel(), distance.ravel() < cut / 2, count + 1) > sizes / 2
     part |= (holes > 0) & ~like_backdrop[holes]
     outline = part & ~ndimage.binary_erosion(part, border_value=1)
-    is_margin = _border(part).sum() > outline.sum() / 2
+    is_margin = _border(part.astype(np.float32)).sum() > outline.sum() / 2
     return part if not is_margin and _is_sharp(part, distance, cut) else None
 
 

@@ -1,6 +1,5 @@
 """The real defect, warped into a target mask at full resolution: where a seeded start begins."""
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor
 from ..dataset.photos import Box, Photo, is_grey, rgb
 from ..methods.settings import Variety
 from .field import Field, grown, nearest_inside, pixel_centres
-from .outline import Outline, turned
+from .outline import Outline
 from .paste import fade
 from .place import Spot
 
@@ -26,18 +25,13 @@ class Look:
     """How one warped defect differs from the real one. The default is not at all."""
 
     strength: float = 1.0  # of its difference from the surface
-    texture: float = 1.0  # of its own pattern, about its mean colour
-    tint: tuple[float, float, float] = (0.0, 0.0, 0.0)  # added to that colour, in units of its contrast
-    detail: tuple[float, float, float] | None = None  # magnification, angle and place of a part that stands for it all
+    tint: tuple[float, float, float] = (0.0, 0.0, 0.0)  # added to its colour, in units of its contrast
+    redrawn: float = 1.0  # the share of the model's change that is kept
 
     @classmethod
     def draw(cls, variety: Variety, rng: Generator) -> "Look":
-        strength, texture, zoom, angle, place, close = rng.random(6).tolist()
-        red, green, blue = (variety.brightness * rng.normal() + variety.hue * rng.normal(size=3)).tolist()
-        detail = (3**zoom, 2 * math.pi * angle, place) if close < variety.details else None
-        return cls(
-            variety.strength ** (2 * strength - 1), variety.texture ** (2 * texture - 1), (red, green, blue), detail
-        )
+        red, green, blue = (variety.tint * (rng.normal() + rng.normal(0, 2 / 3, 3))).tolist()
+        return cls(variety.strength ** rng.uniform(-1, 1), (red, green, blue), max(rng.uniform(variety.redrawn, 1), 0))
 
 
 class Donor:
@@ -61,13 +55,6 @@ class Donor:
         mask, original = spot.within((rows, columns)), rgb(photo)[near]
 
         points = spot.warp.backward(pixel_centres((rows, columns))) * self._outline.spread / spot.outline.spread
-        if look.detail:
-            zoom, angle, place = look.detail
-            inner = self._outline.probes[len(self._outline.probes) // 2 :]
-            points = (
-                turned(points.flatten(0, 1) / zoom, torch.tensor([angle])).view(points.shape)
-                + inner[int(place * len(inner))]
-            )
         points = self._outline.pose.forward(points.flatten(0, 1)).view(points.shape)
         defect, was = self._field.at(points, "bicubic").permute(1, 2, 0).chunk(2, dim=2)
         surface = smooth_over(original, mask)
@@ -75,9 +62,7 @@ class Donor:
         gain = gain.clamp(1 / _MAX_GAIN, _MAX_GAIN)
         own = ((defect - was).abs().amax(2, keepdim=True) / _OPAQUE).clamp(max=1)
         defect = gain * defect + (surface - gain * was) * (1 - own)
-        mean = defect[mask].mean(0)
-        defect = mean + look.texture * (defect - mean) + self.contrast * torch.tensor(look.tint)
-        change = look.strength * (defect - original)
+        change = look.strength * (defect + self.contrast * torch.tensor(look.tint) - original)
         if is_grey(photo):
             change = change.mean(2, keepdim=True)
         change = ((original + change).clamp(0, 1) - original) * fade(mask, _FEATHER)[..., None]

@@ -67,6 +67,7 @@ class _Patch:
     good: Tensor
     start: Tensor
     mask: Tensor
+    look: Look
 
     def task(self) -> Task:
         local = self.window.alone()
@@ -190,10 +191,11 @@ class Synthesizer:
     def _patch(self, plan: Plan, target: Target) -> _Patch:
         reference, window = self._reference(plan.key.defect, target.reference), self._window(plan, target)
         start = good = plan.photo.pixels(window.box)
+        look = Look()
         if isinstance(settings := self._job.settings, Settings) and settings.seeded_start:
             look = Look.draw(settings.variety, np.random.default_rng(target.seed))
             start = reference.donor.warped_into(good, window.box, target.spot, look)
-        return _Patch(plan, target, reference, window, good, start, target.spot.within(window.box))
+        return _Patch(plan, target, reference, window, good, start, target.spot.within(window.box), look)
 
     def _assemble(self, plan: Plan, drawings: dict[_Patch, Drawing]) -> Made | str:
         photo = replace(plan.photo, levels=plan.photo.levels.copy())
@@ -216,7 +218,8 @@ class Synthesizer:
             mask = mask & local.uncrop_mask(drawing.label)
         contrast = patch.reference.donor.contrast
         wanted = contrast if patch.start is patch.good else 0  # a seeded start has the real defect's already
-        pixels = paste_back(patch.start, mask, local, drawing.generated, drawing.untouched, wanted)
+        generated = drawing.untouched.lerp(drawing.generated, patch.look.redrawn)
+        pixels = paste_back(patch.start, mask, local, generated, drawing.untouched, wanted)
         if not self._job.check:
             return check.Sample(pixels, mask) if mask.any() else check.NO_CHANGE
         sample = check.tighten(patch.good, pixels, mask)

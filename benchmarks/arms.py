@@ -70,7 +70,7 @@ def recipe(arm: str, thing: str, budget: Budget) -> tuple[Job, Method | None]:
         "triag_ago": no_dae,
         "seeded": replace(PRESETS["seeded"], ago_steps=budget.ago_steps),
         "fast": PRESETS["fast"],
-        "best": PRESETS["fast"],
+        "best": PRESETS["blended"],
     }
     return Job(thing, settings=chosen[arm]), None
 

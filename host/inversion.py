@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ..methods import ddim
+from ..methods.cells import latent_region
 from . import passes
 from .model import Conditioning, Model, noise_levels, require_text_to_image
 from .progress import Progress
@@ -50,6 +51,16 @@ def shifted(model: Model, path: ddim.Trajectory, latent: Tensor, changed: Tensor
     return ddim.Trajectory(
         path.sigmas, path.latents + (model_latent(model, changed) - model_latent(model, latent)).cpu()
     )
+
+
+def renoised(path: ddim.Trajectory, mask: Tensor, seed: int) -> ddim.Trajectory:
+    """With fresh noise under the mask at its top. O2MAG is otherwise not random at all."""
+    latents = path.latents.clone()
+    noise = torch.randn(latents.shape[1:], generator=torch.Generator().manual_seed(seed))
+    latents[0] = torch.where(
+        latent_region(mask, latents.shape[2:]).cells, latents[-1] + path.sigmas[0] * noise, latents[0]
+    )
+    return ddim.Trajectory(path.sigmas, latents)
 
 
 def start_latent(model: Model, trajectory: ddim.Trajectory) -> Tensor:

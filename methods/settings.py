@@ -3,7 +3,7 @@
 Ranges are fractions of the noise schedule, from 0 at pure noise to 1 at the clean image.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 MIN_STEPS, MAX_STEPS = 2, 500
 MAX_AGO_STEPS = 10_000
@@ -16,7 +16,7 @@ class Variety:
 
     strength: float = 1.0  # the most by which its contrast with the surface is multiplied or divided
     tint: float = 0.0  # the spread of a shift in its colour, as a share of its contrast
-    redrawn: float = 1.0  # the least share of the model's change to it that is kept; the most is all
+    redrawn: float = 1.0  # the share of the model's change that is kept is drawn from here to 1; below 0 is none
 
 
 @dataclass(frozen=True)
@@ -75,10 +75,13 @@ class DriftSettings:
 
 DEFAULT = Settings()
 DRIFT = DriftSettings()
+_VARIED = Variety(strength=1.25, tint=0.1)
+_FAST = Settings(
+    steps=20, guidance=1.0, ago_steps=0, seeded_start=0.7, variety=_VARIED, inverted=False, normal_branch=False
+)
 PRESETS = {
     "paper": DEFAULT,
-    "seeded": Settings(seeded_start=0.6, variety=Variety(1.5)),
-    "fast": Settings(
-        steps=20, guidance=1.0, ago_steps=0, seeded_start=0.7, variety=Variety(1.5), inverted=False, normal_branch=False
-    ),
+    "seeded": Settings(seeded_start=0.6, variety=_VARIED),
+    "fast": _FAST,
+    "blended": replace(_FAST, variety=replace(_VARIED, redrawn=-0.5)),
 }

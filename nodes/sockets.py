@@ -86,7 +86,7 @@ def method_input(*, optional: bool = False) -> io.Input:
 def preset_input(*, optional: bool = False) -> io.Input:
     tooltip = (
         "For o2mag. paper: as its authors run it. seeded: start part-way down, from the real defect warped into the "
-        "mask. fast: seeded, in a few steps and with no AGO."
+        "mask. fast: seeded, in a few steps and with no AGO. blended: fast, keeping more of the real defect."
     )
     return io.Combo.Input("preset", options=list(PRESETS), default="paper", optional=optional, tooltip=tooltip)
 

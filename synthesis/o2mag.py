@@ -57,6 +57,10 @@ class O2mag:
             ]
             paths = self._inversions(good)
             starts = [inversion.shifted(self.model, *three) for three in zip(paths, good, latents, strict=True)]
+            starts = [
+                inversion.renoised(path, task.mask, task.seed) if task.repeat else path
+                for path, task in zip(starts, tasks, strict=True)
+            ]
         else:
             noised = partial(inversion.noised, self.model, self._sigmas)
             paths = starts = [noised(latent, task.seed) for latent, task in zip(latents, tasks, strict=True)]

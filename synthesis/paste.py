@@ -18,12 +18,16 @@ _STRAY = 6 / 255  # a model changes this much where it draws nothing
 
 
 class Task(NamedTuple):
-    """A good window and where its defect goes. `seeded` is that window with the real defect warped in."""
+    """A good window and where its defect goes. `seeded` is that window with the real defect warped in.
+
+    A `repeat` may have had this window and mask before, so it has to be drawn differently.
+    """
 
     pixels: Tensor
     mask: Tensor
     seed: int
     seeded: Tensor | None = None
+    repeat: bool = False
 
 
 class Drawing(NamedTuple):

@@ -47,13 +47,14 @@ class Target(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """`photo` is good photo number `good`, after `move`."""
+    """`photo` is good photo number `good`, after `move`. A `repeat` has a photo and a mask that others have too."""
 
     key: Key
     good: int
     move: Move
     photo: Photo
     targets: Sequence[Target]
+    repeat: bool
 
     def mask(self) -> Tensor:
         mask = torch.zeros(self.photo.size, dtype=torch.bool)
@@ -111,7 +112,10 @@ class Planner:
             if spot is None:
                 raise NoRoomError(self._no_room(key, good, reference, scene))
             targets.append(Target(reference, spot, int(rng.integers(2**63))))
-        return Plan(key, good, move, scene.photo, targets)
+        first_use = not (self._job.seed or key.attempt) and key.number < max(
+            len(self._usable), len(self._inputs.shapes)
+        )
+        return Plan(key, good, move, scene.photo, targets, self._job.placement.shape == "masks" and not first_use)
 
     def examples(self, count: int) -> Iterator[Plan]:
         """The first tries at the first samples, less those with no room, unless none has any."""

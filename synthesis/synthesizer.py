@@ -72,7 +72,7 @@ class _Patch:
     def task(self) -> Task:
         local = self.window.alone()
         seeded = None if self.start is self.good else local.crop(self.start)
-        return Task(local.crop(self.good), local.crop_mask(self.mask), self.target.seed, seeded)
+        return Task(local.crop(self.good), local.crop_mask(self.mask), self.target.seed, seeded, self.plan.repeat)
 
 
 class Synthesizer:

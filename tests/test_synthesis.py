@@ -173,8 +173,9 @@ def test_a_tiny_defect_in_a_large_photo_is_drawn(inputs):
     assert 8 <= labels.sum() <= 40
 
 
-def test_eight_seeds_give_eight_defects_in_one_mask_and_a_seed_repeats(inputs):
-    inputs |= {"good_photos": inputs["good_photos"][:1], "count": 1, "preset": "fast", "steps": 0}
+@pytest.mark.parametrize("preset", ["paper", "fast"])
+def test_eight_seeds_give_eight_defects_in_one_mask_and_a_seed_repeats(inputs, preset):
+    inputs |= {"good_photos": inputs["good_photos"][:1], "count": 1, "preset": preset, "steps": 4, "ago_steps": 0}
     target = read_mask(samples.TARGET_MASK)
     made = [execute(SynthesizeDefects, **inputs, seed=seed % 8, target_masks=target.float())[:2] for seed in range(9)]
     assert not any((label[0] > 0)[~target].any() for _, label in made)

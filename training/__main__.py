@@ -9,7 +9,6 @@ from . import autoencoder, washers
 parser = argparse.ArgumentParser(prog="run.py train", description="Train the sandbox model. Run it again to resume.")
 parser.add_argument("--out", type=Path, default=Path("output/sandbox"), help="where to write (%(default)s)")
 parser.add_argument("--steps", type=int, default=26_250, help="UNet steps (%(default)s)")
-parser.add_argument("--pairs", type=int, default=96, help="in each batch of the last course (%(default)s)")
 parser.add_argument("--vae-steps", type=int, default=3000, help="autoencoder steps (%(default)s)")
 parser.add_argument("--samples", action="store_true", help="draw the sample photos instead")
 options = parser.parse_args()
@@ -23,4 +22,4 @@ else:
 
     if not (options.out / "vae.safetensors").exists():
         autoencoder.train(options.out, options.vae_steps)
-    denoiser.train(options.out, options.steps, options.pairs)
+    denoiser.train(options.out, options.steps)

@@ -1,25 +1,32 @@
 """Trains the sandbox model's UNet and text encoder together. An interrupted run resumes from its last state."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
-from torch.utils.data import DataLoader
-from tqdm import tqdm
+from tqdm import trange
 
 from ..host import sandbox
+from ..host.sandbox_vae import CELL
 from .captions import CaptionEncoder
-from .courses import Courses
+from .examples import Example, guided_batch, pair, worded_batch
+from .looks import token_batch
 from .objective import losses
 
 _SAVE_EVERY = 250
+_RATE = 2e-3
+_WARM_UP = 100
+_WORDS_LEARNED = 4000  # until this step, every caption names its own defect
+_GUIDED_FROM = 9750  # from this step, a third of the batches are guided, and a third keep the words meaningful
+_TOKENS_FROM = 12_000  # a second course starts here, in which three batches of five are DriftRemover's
+_DECAY = 0.4  # the last share of a course, in which the rate falls to zero
 _RESIDUAL_ENDS = ("proj_out.weight", "out_layers.3.weight", "out.2.weight")
 
 
-def train(folder: Path, steps: int, pairs: int) -> None:
+def train(folder: Path, steps: int) -> None:
     torch.manual_seed(0)
     torch.set_flush_denormal(True)
     model = sandbox.blank_model(inpainting=True)
@@ -39,15 +46,13 @@ def train(folder: Path, steps: int, pairs: int) -> None:
             part.load_state_dict(saved)
 
     means: dict[str, float] = {}
-    courses, workers = Courses(steps, pairs), max((os.cpu_count() or 1) - 2, 0)
-    batches = DataLoader(
-        courses, None, sampler=range(first, steps), num_workers=workers, collate_fn=lambda batch: batch
-    )
-    for step, batch in enumerate(bar := tqdm(batches, "denoiser", steps, initial=first, mininterval=30), first):
-        torch.manual_seed(step + steps)  # not the seed that drew the batch
-        terms = losses(model, text, autoencoder, batch)
+    for step in (bar := trange(first, steps, initial=first, total=steps, desc="denoiser", mininterval=30)):
+        torch.manual_seed(step)
+        rate, settling = _rate(step, steps)
+        examples, guided = _batch(step, settling)
+        terms = losses(model, text, autoencoder, examples, guided=guided)
         torch.stack(list(terms.values())).sum().backward()
-        update(courses.rate(step))
+        update(rate)
         means |= {name: 0.99 * means.get(name, term.item()) + 0.01 * term.item() for name, term in terms.items()}
         bar.set_postfix(means, refresh=False)
         if (step + 1) % _SAVE_EVERY == 0 or step + 1 == steps:
@@ -56,6 +61,28 @@ def train(folder: Path, steps: int, pairs: int) -> None:
             partial.replace(state_file)
             _export(networks["unet"].state_dict(), folder / "unet.safetensors")
             _export(text.host_weights(), folder / "text.safetensors")
+
+
+def _rate(step: int, steps: int) -> tuple[float, bool]:
+    """The learning rate, which warms up and decays in each course, and whether it is decaying."""
+    first, end = (0, min(steps, _TOKENS_FROM)) if step < _TOKENS_FROM else (_TOKENS_FROM, steps)
+    decay = (end - step) / (end - first) / _DECAY
+    return _RATE * min(1, (step - first + 1) / _WARM_UP, decay), decay < 1
+
+
+def _batch(step: int, settling: bool) -> tuple[list[Example], bool]:
+    """A step's examples, and whether they are a guided batch."""
+    rng = np.random.default_rng(step)
+    # Half-size windows teach the same lessons at a quarter of the cost, so full ones come mostly at the end.
+    full = step % (2 if settling else 4) == 0
+    side, pairs = (sandbox.SIDE * CELL, 4) if full else (sandbox.SIDE * CELL // 2, 8)
+    if step >= _TOKENS_FROM:
+        draw = (token_batch, guided_batch, token_batch, None, token_batch)[step % 5]
+    else:
+        draw = (None, guided_batch, worded_batch)[step % 3] if step >= _GUIDED_FROM else None
+    if draw is None:
+        return [example for _ in range(pairs) for example in pair(rng, side, misname=step >= _WORDS_LEARNED)], False
+    return draw(rng, side, pairs), draw is guided_batch
 
 
 def _initialise(networks: nn.Module) -> None:

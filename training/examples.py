@@ -8,7 +8,6 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from .camera import photograph
 from .defects import KINDS, Defect
 from .surfaces import MATERIALS, Array, Surface
 
@@ -67,11 +66,11 @@ def draw_example(
     return Example(task, caption, pixels(image), pixels(clean), torch.from_numpy(label), torch.from_numpy(part))
 
 
-def pair(rng: Generator, side: int, *, misname: bool = False, camera: bool = False) -> tuple[Example, Example]:
+def pair(rng: Generator, side: int, *, misname: bool = False) -> tuple[Example, Example]:
     """Two examples. If the second one's task is "graft", it is to read the first one's defect.
 
     `misname` captions a graft with any defect's word. The reference then decides the colour, where guidance would
-    otherwise blow up the word's typical one. `camera` makes a graft's pictures more like photos.
+    otherwise blow up the word's typical one.
     """
     surface = Surface.random(rng)
     defect = Defect.random(rng, surface.base, side)
@@ -88,11 +87,7 @@ def pair(rng: Generator, side: int, *, misname: bool = False, camera: bool = Fal
     roll = rng.random()
     if roll < 0.72:
         word = str(rng.choice(_DEFECT_WORDS + [unknown_word(rng)] * 8)) if misname else flaw
-        drawn = example("plain", silent + [named] * 2), example("graft", silent[2:] + [naming(thing, word)] * 2)
-        if not camera:
-            return drawn
-        first, second = photograph(rng, [(one.image, one.clean, one.label) for one in drawn])
-        return replace(drawn[0], image=first[0], clean=first[1]), replace(drawn[1], image=second[0], clean=second[1])
+        return example("plain", silent + [named] * 2), example("graft", silent[2:] + [naming(thing, word)] * 2)
     if roll < 0.8:
         return example("plain", [*silent, named], flawed=False), example("boost", [named])
     if roll < 0.86:
@@ -103,11 +98,11 @@ def pair(rng: Generator, side: int, *, misname: bool = False, camera: bool = Fal
     return example("plain", silent, flawed=False), example("inpaint", short)
 
 
-def guided_batch(rng: Generator, side: int, pairs: int, *, camera: bool = False) -> list[Example]:
+def guided_batch(rng: Generator, side: int, pairs: int) -> list[Example]:
     """Grafts under O2MAG's positive prompts, followed by the same pictures under its negative prompt."""
     positive: list[Example] = []
     while len(positive) < pairs:
-        reference, target = pair(rng, side, misname=True, camera=camera)
+        reference, target = pair(rng, side, misname=True)
         if target.task == "graft" and (thing := target.caption.object):
             positive += [replace(reference, caption=Caption(f"a photo of a {thing}", thing)), target]
     return positive + [replace(example, caption=Caption(_INTACT)) for example in positive]

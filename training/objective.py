@@ -12,17 +12,17 @@ from torch import Tensor
 from ..host import model as host_model
 from ..host import patching
 from ..host.sandbox_vae import CELL, Autoencoder
-from ..methods.attention import attend
+from ..methods.attention import Source, attend, graft
+from ..methods.cells import Region, touched
 from ..methods.maps import probabilities
 from ..methods.settings import DEFAULT
 from .captions import CaptionEncoder
-from .coarse import overshoot
-from .courses import Batch
+from .coarse import coarse_mask, overshoot
+from .examples import Example
 
 _DEFECT_WEIGHT = 5.0
 _WORD_WEIGHT = 3.0
 _LOOK_WEIGHT = 0.6
-_SEEDED = 0.4  # the share of less noisy grafts whose defect is all there already, as after a seeded start
 _GUIDED_WEIGHT = 0.3  # much more, and the model learns to ignore its prompt
 
 
@@ -30,9 +30,8 @@ _GUIDED_WEIGHT = 0.3  # much more, and the model learns to ignore its prompt
 class _Attention:
     """One batch's attention layers. Rows alternate between a pair's first and second example."""
 
-    cells: Tensor  # (B, H, W): those that each row's defect touches
-    grafted: Tensor  # for each pair, whether its second row reads its first
-    warm: Tensor  # and whether that is in the warm start
+    regions: list[Region]
+    grafted: dict[int, bool]  # row: whether it is in the warm start
     temperature: float
     bias: Tensor  # (B, 77), added to the logits of cells in the defect
     flags: Tensor
@@ -41,25 +40,31 @@ class _Attention:
 
     def self_attention(self, layer: int, q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
         heads, grid = options["n_heads"], patching.grid(options)
-        active = (self.grafted if layer >= DEFAULT.first_layer else self.warm).repeat_interleave(2)
-        active[::2] = False
-        inside = F.adaptive_max_pool2d(self.cells.float(), (grid[0], grid[1])).flatten(1) > 0
-        target = inside & active[:, None] & ~inside.all(1, keepdim=True)
-        # Outside the mask the target is like its normal branch, so its own keys stand in for those.
-        out = attend(q, k, v, heads, bias=_barred(target, q))
-        queries = torch.where(self.warm.view(-1, 1, 1), q[::2], q[1::2])
-        read = attend(queries, k[::2], v[::2], heads, temperature=self.temperature, bias=_barred(~inside[::2], q))
-        return torch.where(target[..., None], read.repeat_interleave(2, dim=0), out)
+        active = [row for row, warm in self.grafted.items() if warm or layer >= DEFAULT.first_layer]
+        if not active:
+            return attend(q, k, v, heads)
+        rows = list(zip(q.split(1), k.split(1), v.split(1), strict=True))
+        out = []
+        for row, own in enumerate(rows):
+            if row not in active:
+                out.append(attend(*own, heads))
+                continue
+            target = self.regions[row].split(grid, q)
+            defect = self.regions[row - 1].split(grid, q).inside
+            reference = Source.gather(*rows[row - 1], defect, lend_queries=self.grafted[row])
+            normal = Source.gather(*own, target.outside, lend_queries=False)  # outside the mask the two are alike
+            out.append(graft(own[0], reference, normal, target, heads, self.temperature))
+        return torch.cat(out)
 
     def cross_attention(self, q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
         heads, grid = options["n_heads"], patching.grid(options)
         places = F.adaptive_avg_pool2d(self.places, (grid[0], grid[1])).flatten(2)
         if self.places.shape[-1] // grid[-1] in (2, 4):
-            shares = (self.flags @ probabilities(q, k, heads).mT).float().clamp(1e-5, 0.99)
+            shares = (self.flags @ probabilities(q, k, heads).mT).clamp(1e-5, 0.99)
             wanted = 0.005 + 0.4 * places
             cross_entropy = -(wanted * shares.log() + (1 - wanted) * (1 - shares).log())
             self.word_losses.append((cross_entropy.mean(2) * self.flags.amax(2)).mean())
-        return attend(q, k, v, heads, bias=((places[:, 1, :, None] > 0) * self.bias[:, None])[:, None].to(q))
+        return attend(q, k, v, heads, bias=((places[:, 1, :, None] > 0) * self.bias[:, None])[:, None])
 
     def options(self, layers: Sequence[host_model.Layer]) -> dict[str, Any]:
         own = {layer: partial(_in_float32, partial(self.self_attention, number)) for number, layer in enumerate(layers)}
@@ -67,39 +72,40 @@ class _Attention:
         return {"patches_replace": {"attn1": own, "attn2": cross}}
 
 
-def _barred(keys: Tensor, like: Tensor) -> Tensor:
-    """A bias that hides these keys. It is finite, so a row that hides them all does no harm."""
-    return keys[:, None, None].to(like) * -1e4
-
-
 def _in_float32(attention: Callable[..., Tensor], q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
     """On a CPU, attention's backward pass is several times slower in bfloat16."""
-    if q.device.type != "cpu":
-        return attention(q, k, v, options)
-    with torch.autocast("cpu", enabled=False):
+    with torch.autocast(q.device.type, enabled=False):
         return attention(q.float(), k.float(), v.float(), options)
 
 
-def losses(model: host_model.Model, text: CaptionEncoder, autoencoder: Autoencoder, batch: Batch) -> dict[str, Tensor]:
-    """The terms to be summed.
+def losses(
+    model: host_model.Model,
+    text: CaptionEncoder,
+    autoencoder: Autoencoder,
+    examples: Sequence[Example],
+    *,
+    guided: bool,
+) -> dict[str, Tensor]:
+    """The terms to be summed, for a batch of whole pairs.
 
-    Guidance multiplies the difference between the two prompts' predictions by 7.5, and a small model's stray
-    differences with it, unless the guided prediction is trained too.
+    In a `guided` batch the second half repeats the first under the negative prompt. Guidance multiplies the halves'
+    difference by 7.5, and a small model's stray differences with it, unless the guided prediction is trained too.
     """
-    device, guided = model.load_device, batch.guided
-    images, cleans, labels, parts, holes = (tensor.to(device).float() for tensor in batch[3:])
-    holes = holes[:, None]
+    device = model.load_device
 
     def doing(*tasks: str) -> Tensor:
-        return torch.tensor([task in tasks for task in batch.tasks], device=device).view(-1, 1, 1, 1)
+        return torch.tensor([example.task in tasks for example in examples], device=device).view(-1, 1, 1, 1)
+
+    def batch(name: str) -> Tensor:
+        return torch.stack([getattr(example, name) for example in examples]).to(device)
 
     def shared(draws: Tensor) -> Tensor:
         return torch.cat([draws[: len(draws) // 2]] * 2) if guided else draws
 
-    latent, clean = autoencoder.encode(images), autoencoder.encode(cleans)
+    latent, clean = autoencoder.encode(batch("image")), autoencoder.encode(batch("clean"))
     grid = latent.shape[2], latent.shape[3]
-    cells = F.adaptive_max_pool2d(labels, grid) > 0
-    pairs = len(images) // 2
+    cells = torch.stack([touched(label, grid) for label in batch("label")])
+    pairs = len(examples) // 2
     timestep = ((torch.randperm(pairs) + torch.rand(pairs)) * 1000 / pairs).long().clamp(max=999).repeat_interleave(2)
     timestep = shared(timestep)
     sigma = host_model.noise_levels(model)[timestep].view(-1, 1, 1, 1).to(device)
@@ -107,27 +113,29 @@ def losses(model: host_model.Model, text: CaptionEncoder, autoencoder: Autoencod
     # Sampling starts from a good photo, which fades as sigma / onset once the defect begins to be drawn.
     onset = shared(torch.empty_like(sigma).uniform_(-0.5, 2.6).exp())
     leftover = doing("graft", "boost") * (sigma / onset).clamp(max=1)
-    leftover *= shared(torch.rand_like(sigma)) > _SEEDED * (sigma < 2)
     noisy = latent.lerp(clean, leftover) + sigma * shared(torch.randn_like(latent))
-    part, cover = (F.adaptive_avg_pool2d(pixels, grid) for pixels in (parts, labels))
-    described = [bool(caption.defect and caption.look) for caption in batch.captions]
+    holes = torch.stack([coarse_mask(mask) for mask in cells])[:, None].float()
+    part, cover = (F.adaptive_avg_pool2d(batch(name).float(), grid) for name in ("part", "label"))
+    described = [bool(example.caption.defect and example.caption.look) for example in examples]
     noisy += torch.tensor(described).view_as(sigma).to(device) * overshoot(latent - clean, cover[:, None], holes, sigma)
     scale = (1 + sigma**2).sqrt()
     velocity = (noisy / scale**2 - latent) * scale / sigma
 
-    context, flags, look_loss = text(batch.captions)
+    context, flags, look_loss = text([example.caption for example in examples])
     boosted = doing("boost") | (doing("graft") & (torch.rand_like(sigma) < 0.5))
-    grafted = doing("graft").flatten()[1::2]
     attention = _Attention(
-        cells=cells,
-        grafted=grafted,
-        warm=grafted & (timestep[1::2] > 1000 * (1 - DEFAULT.warm_start)).to(device),
+        regions=[Region(mask) for mask in cells],
+        grafted={
+            row: bool(timestep[row] > 1000 * (1 - DEFAULT.warm_start))
+            for row, example in enumerate(examples)
+            if example.task == "graft"
+        },
         temperature=DEFAULT.temperature if torch.rand(()) < 0.6 else 1.0,
         bias=flags[:, 1] * boosted.view(-1, 1) * torch.tensor(DEFAULT.boost).log(),
         flags=flags,
         places=torch.stack([part, cells], dim=1),
     )
-    blanked = autoencoder.encode(images * (1 - F.interpolate(holes, scale_factor=CELL)))
+    blanked = autoencoder.encode(batch("image") * (1 - F.interpolate(holes, scale_factor=CELL)))
     extra = doing("inpaint") * torch.cat([holes, blanked], dim=1)
     with torch.autocast(device.type, torch.bfloat16):
         predicted = model.model.diffusion_model(

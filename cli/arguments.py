@@ -124,6 +124,7 @@ def _drawing(parser: ArgumentParser) -> None:
         help="driftremover's steps for each token (%(default)s)",
     )
     add("--no-focus", dest="focus", action="store_false", help="show the model the whole frame, as the paper does")
+    add("--lowvram", action="store_true", help="ComfyUI's option of that name, for a small GPU")
     add("--cpu", action="store_true", help="do not use a GPU")
 
 

@@ -37,7 +37,7 @@ def generate(options: Namespace) -> None:
     writer = DatasetWriter(options.out, inputs, Export(options.format, options.validation), job.thing, job.augmentation)
     writer.describe(job.record())
 
-    start(cpu=options.cpu)
+    start(cpu=options.cpu, lowvram=options.lowvram)
     from ..host import checkpoints, progress
     from ..synthesis import generation
 

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from ..errors import InputError
 from .labelme import Annotation
-from .manifest import SETTINGS
+from .manifest import MANIFEST, SETTINGS
 from .masks import EmptyMaskError, is_mask, read_mask
 from .naming import Named, fold
-from .photos import SUFFIXES, UNREADABLE, Photo, read_photo
+from .photos import SUFFIXES, UNREADABLE, Photo, read_photo, require_within_limit
 from .sets import DefectSet, Drawn, GoodPhoto, RealDefect
 
 MAX_FILES = 250_000
@@ -124,7 +124,7 @@ def _walk(root: Path, fence: Path | None, *, deep: bool) -> Iterator[Path]:
     seen, count = set(), 0
     for place, folders, files in os.walk(root, followlinks=True):
         here = Path(place)
-        if here.resolve() in seen or (here != root and SETTINGS in files):
+        if here.resolve() in seen or (here != root and (SETTINGS in files or MANIFEST in files)):
             folders.clear()
             continue
         seen.add(here.resolve())
@@ -148,6 +148,8 @@ class _Folder:
         pictures = [file for file in files if file.path.suffix.lower() in SUFFIXES]
         if self._unreadable and not pictures:
             raise InputError(f"{root / self._unreadable[0].path} is in a format that cannot be read. Export PNGs.")
+        for picture in pictures:
+            require_within_limit(root / picture.path)
         masks = {file for file in pictures if file.is_mask} | self._twins(pictures)
         self.photos = [file for file in pictures if file not in masks]
         self._by_stem = defaultdict(list)

@@ -2,6 +2,8 @@
 
 import io
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -25,6 +27,10 @@ WHOLE: Box = (slice(None), slice(None))
 _QUICK = {"compress_level": 1, "compress_type": zlib.Z_RLE}  # on photos, several times faster than the default
 _TWELVE_BITS = 4095
 _UPRIGHT = {2: (1, 0), 3: (0, 2), 4: (1, 2), 5: (1, 1), 6: (0, 3), 7: (1, 3), 8: (0, 1)}  # EXIF: mirrors, turns
+
+
+class UnreadableError(InputError):
+    """Not an image, or not a whole one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +88,18 @@ def read_photo(file: Path) -> Photo:
 
 
 def decode_photo(source: Path | io.BytesIO, name: str) -> Photo:
+    with _opened(source, name) as image:
+        return _photo(image, source, name)
+
+
+def require_within_limit(file: Path) -> None:
+    """From its header alone, so that a folder is refused before any photo is decoded. Other faults can wait."""
+    with suppress(UnreadableError), _opened(file, str(file)):
+        pass
+
+
+@contextmanager
+def _opened(source: Path | io.BytesIO, name: str) -> Iterator[Image.Image]:
     too_large = InputError(f"{name} is over the limit of {MAX_PIXELS // 10**6} megapixels. Crop or shrink it.")
     known = Image.registered_extensions()
     try:
@@ -89,15 +107,14 @@ def decode_photo(source: Path | io.BytesIO, name: str) -> Photo:
         with Image.open(source, formats=sorted({known[suffix] for suffix in SUFFIXES if suffix in known})) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
-            return _photo(image, source, name)
+            yield image
     except Image.DecompressionBombError:
         raise too_large from None
     except InputError:
         raise
     except (OSError, SyntaxError, ValueError, EOFError) as error:
-        raise InputError(
-            f"{name} cannot be read as an image ({error}). Give a whole PNG, JPEG, BMP or TIFF."
-        ) from error
+        advice = "Give a whole PNG, JPEG, BMP or TIFF."
+        raise UnreadableError(f"{name} cannot be read as an image ({error}). {advice}") from error
 
 
 def _photo(image: Image.Image, source: Path | io.BytesIO, name: str) -> Photo:

@@ -13,7 +13,7 @@ def has_gpu() -> bool:
     return torch.cuda.is_available() or torch.backends.mps.is_available() or torch.xpu.is_available()
 
 
-def start(*, cpu: bool = False) -> None:
+def start(*, cpu: bool = False, lowvram: bool = False) -> None:
     """Use the ComfyUI at COMFYUI_PATH, on the CPU if asked or if there is nothing else."""
     root = Path(os.environ.get("COMFYUI_PATH", "")).expanduser().resolve()
     if not (root / "comfy" / "sd.py").is_file():
@@ -23,6 +23,7 @@ def start(*, cpu: bool = False) -> None:
     from comfy.cli_args import args
 
     args.cpu = cpu or not has_gpu()
+    args.lowvram = lowvram
     if (extra_paths := root / "extra_model_paths.yaml").is_file():
         from utils.extra_config import load_extra_path_config
 

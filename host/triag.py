@@ -59,19 +59,16 @@ class _SidePass:
     warm: bool
     options: Options
 
-    def record(self, branches: Sequence[Branch], regions: Sequence[Region], *, inside: bool) -> list[Recording]:
+    def record(self, branches: Sequence[Branch], inside: Region | None = None) -> list[Recording]:
         """In each, row 0 is the positive prompt's; row 1, if the sampler has one, is the negative prompt's."""
-        paths = list(dict.fromkeys(branch.trajectory for branch in branches))
-        recordings: list[Recording] = [{} for _ in branches]
+        recordings: dict[Trajectory, Recording] = {branch.trajectory: {} for branch in branches}
+        paths = list(recordings)
 
         def keep(layer: Layer, q: Tensor, k: Tensor, v: Tensor, options: Options) -> None:
-            for branch, region, recording in zip(branches, regions, recordings, strict=True):
-                rows, split = (
-                    slice(paths.index(branch.trajectory), None, len(paths)),
-                    region.split(patching.grid(options), q),
-                )
-                cells = split.inside if inside else split.outside
-                recording[layer] = Source.gather(q[rows], k[rows], v[rows], cells, lend_queries=self.warm)
+            for number, recording in enumerate(recordings.values()):
+                rows = slice(number, None, len(paths))
+                lent = Source(k[rows], v[rows], q[rows] if self.warm else None)
+                recording[layer] = lent if inside is None else lent.at(inside.split(patching.grid(options), q).inside)
 
         device = self.sigma.device
         contexts = [branches[0].context] if self.negative is None else [branches[0].context, self.negative]
@@ -80,7 +77,7 @@ class _SidePass:
         readers = {layer: partial(keep, layer) for layer in self.layers}
         context = context.repeat_interleave(len(paths), dim=0)
         passes.read(self.model, x, self.sigma[:1], context, self.options, kind="attn1", readers=readers)
-        return recordings
+        return [recordings[branch.trajectory] for branch in branches]
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +106,7 @@ class _Graft:
         negative = patching.first_context(conds, options, positive=False)
         side = _SidePass(model, sigma, float(sigma[0]), negative, layers, warm, passes.back_end(options, x.device))
         reference = self._reference(side)
-        normals = side.record(self.normals, self.targets, inside=False) if self.settings.normal_branch else []
+        normals = side.record(self.normals) if self.settings.normal_branch else []
         temperature = 1.0 if warm else options.get(dae.TEMPERATURE, 1.0)
         patches = {
             layer: partial(self._attention, reference[layer], [normal[layer] for normal in normals], temperature)
@@ -125,7 +122,7 @@ class _Graft:
         key = side.level, side.negative is not None
         if self.memo is not None and key in self.memo:
             return {layer: lent.to(side.sigma.device) for layer, lent in self.memo[key].items()}
-        (recording,) = side.record([self.reference], [self.defect], inside=True)
+        (recording,) = side.record([self.reference], self.defect)
         if self.memo is not None:
             self.memo[key] = {layer: lent.to(torch.device("cpu")) for layer, lent in recording.items()}
         return recording
@@ -146,9 +143,6 @@ class _Graft:
         reference, out = reference.take(prompts), torch.empty_like(q)
         for number, rows in groups:
             target = self.targets[number].split(patching.grid(options), q)
-            if normals:
-                normal = normals[number].take(prompts)
-            else:
-                normal = Source.gather(q[rows], k[rows], v[rows], target.outside, lend_queries=False)
-            out[rows] = graft(q[rows], reference, normal, target, options["n_heads"], temperature)
+            normal = normals[number].take(prompts) if normals else Source(k[rows], v[rows])
+            out[rows] = graft(q[rows], reference, normal.at(target.outside), target, options["n_heads"], temperature)
         return out

@@ -26,15 +26,14 @@ def attend(
 
 @dataclass(frozen=True)
 class Source:
-    """What a side branch lends to one layer: its keys and values in some cells, and perhaps all its queries."""
+    """What a side branch lends to one layer: its keys and values, and perhaps its queries."""
 
     keys: Tensor
     values: Tensor
     queries: Tensor | None = None
 
-    @classmethod
-    def gather(cls, q: Tensor, k: Tensor, v: Tensor, cells: Tensor, *, lend_queries: bool) -> "Source":
-        return cls(k[:, cells], v[:, cells], q if lend_queries else None)
+    def at(self, cells: Tensor) -> "Source":
+        return Source(self.keys[:, cells], self.values[:, cells], self.queries)
 
     def to(self, device: torch.device) -> "Source":
         return self._each(lambda tokens: tokens.to(device))

@@ -64,7 +64,9 @@ def remake(checkpoint: Checkpoint, folder: Path, line: manifest.Line) -> Made:
         anywhere = not FORMATS[settings["format"]].defects_only_in_validation
         usable = [number for number, photo in enumerate(settings["good"]) if anywhere or photo["split"] == VAL]
         own = replace(inputs, defects={defect: inputs.defects[defect]})
-    except (KeyError, TypeError) as error:
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"The records in {folder} are damaged ({error!r}). Restore them from a copy.") from error
     if _model(checkpoint, job, list(inputs.defects)) != line["model"]:
         raise InputError(

@@ -2,10 +2,10 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache, partial
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any, Protocol
 
 import numpy as np
@@ -21,20 +21,20 @@ from ..host.model import Checkpoint, cell_side, window_side
 from ..host.progress import Progress
 from ..methods.settings import Settings
 from . import check
+from .batching import batches
 from .driftremover import DriftRemover
 from .focus import Window
 from .job import Job
 from .o2mag import O2mag
-from .paste import Drawing, Task, paste_back
-from .planner import Key, NoRoomError, Plan, Planner, Target
+from .paste import Drawing, Task
+from .patch import Patch
+from .planner import Key, NoRoomError, Plan, Planner
 from .reference import Reference
-from .seed import Look
 
 ATTEMPTS = 12
 _HOPELESS = 24  # rejections of a type with nothing kept, after which it is given up
 _BLOCK = 1024  # samples that are put in order together: a job that is stopped has about as many of each type
-_HELD_BYTES = 2**28  # of good photos in one batch
-_FAINTEST = 3 / 255
+_HELD_BYTES = 2**26, 2**29  # of pixels in one batch: on a CPU, and where batches pay
 
 
 class Method(Protocol):
@@ -54,25 +54,6 @@ class Made:
     photo: Photo
     label: Tensor
     record: dict[str, Any]
-
-
-@dataclass(frozen=True, eq=False)
-class _Patch:
-    """One target of a plan, on its window's box of the photo."""
-
-    plan: Plan
-    target: Target
-    reference: Reference
-    window: Window
-    good: Tensor
-    start: Tensor
-    mask: Tensor
-    look: Look
-
-    def task(self) -> Task:
-        local = self.window.alone()
-        seeded = None if self.start is self.good else local.crop(self.start)
-        return Task(local.crop(self.good), local.crop_mask(self.mask), self.target.seed, seeded, self.plan.repeat)
 
 
 class Synthesizer:
@@ -148,60 +129,46 @@ class Synthesizer:
         return all_tried and not self._kept[key.defect] and self._lost[key.defect] >= _HOPELESS
 
     def _batches(self, keys: Sequence[Key], retries: list[Key]) -> Iterator[list[Plan]]:
-        """Plans that share a reference. Where batches do not pay, they also share a window, and so a normal branch."""
+        """Plans that share a reference and, where batches do not pay, a good photo."""
         orders = {key: self._planner.order(key) for key in keys}
         shared = 2 if self._together else 3
         for _, run in groupby(sorted(keys, key=orders.__getitem__), lambda key: orders[key][:shared]):
-            plans: list[Plan] = []
-            for key in run:
-                if self._is_hopeless(key):
-                    break
-                try:
-                    plans.append(self._planner.plan(key))
-                except NoRoomError as error:
-                    self._no_room = self._no_room or str(error)
-                    self._reject(key, check.NO_ROOM, retries)
-                held = sum(photo.levels.nbytes for photo in {plan.photo for plan in plans})
-                if len(plans) >= self._batcher.size or held > _HELD_BYTES:
-                    yield from self._split(plans)
-                    plans = []
-            yield from self._split(plans)
+            plans, held = self._plans(run, retries), _HELD_BYTES[self._together]
+            yield from batches(plans, self._windows, most=self._batcher.size, held=held, any_window=self._together)
 
-    def _split(self, plans: list[Plan]) -> Iterator[list[Plan]]:
-        groups = defaultdict(list)
-        for plan in plans:
-            groups[None if self._together else (plan.photo, self._window(plan, plan.targets[0]))].append(plan)
-        yield from groups.values()
+    def _plans(self, keys: Iterable[Key], retries: list[Key]) -> Iterator[Plan]:
+        for key in takewhile(lambda key: not self._is_hopeless(key), keys):
+            try:
+                yield self._planner.plan(key)
+            except NoRoomError as error:
+                self._no_room = self._no_room or str(error)
+                self._reject(key, check.NO_ROOM, retries)
 
-    def _window(self, plan: Plan, target: Target) -> Window:
-        return self._reference(plan.key.defect, target.reference).window(target.spot.box, plan.photo.size)
+    def _windows(self, plan: Plan) -> list[Window]:
+        reference = partial(self._reference, plan.key.defect)
+        return [reference(target.reference).window(target.spot.box, plan.photo.size) for target in plan.targets]
 
     def _make(self, plans: Sequence[Plan]) -> Iterator[Made | str]:
-        patches = {plan: [self._patch(plan, target) for target in plan.targets] for plan in plans}
+        defect = plans[0].key.defect
+        patches = {
+            plan: [Patch.of(plan, one, self._reference(defect, one.reference), self._job) for one in plan.targets]
+            for plan in plans
+        }
         groups = defaultdict(list)
         for patch in (patch for found in patches.values() for patch in found):
             groups[patch.reference, None if self._together else patch.window].append(patch)
-        drawings: dict[_Patch, Drawing] = {}
+        drawings: dict[Patch, Drawing] = {}
         for (reference, _), group in groups.items():
-            draw = partial(self._method.draw, plans[0].key.defect, reference)
-            drawings.update(zip(group, self._batcher.map(draw, [patch.task() for patch in group]), strict=True))
+            draw = partial(self._method.draw, defect, reference)
+            drawings.update(zip(group, self._batcher.map(draw, [patch.task for patch in group]), strict=True))
         for plan, found in patches.items():
             yield self._assemble(plan, {patch: drawings[patch] for patch in found})
 
-    def _patch(self, plan: Plan, target: Target) -> _Patch:
-        reference, window = self._reference(plan.key.defect, target.reference), self._window(plan, target)
-        start = good = plan.photo.pixels(window.box)
-        look = Look()
-        if isinstance(settings := self._job.settings, Settings) and settings.seeded_start:
-            look = Look.draw(settings.variety, np.random.default_rng(target.seed))
-            start = reference.donor.warped_into(good, window.box, target.spot, look)
-        return _Patch(plan, target, reference, window, good, start, target.spot.within(window.box), look)
-
-    def _assemble(self, plan: Plan, drawings: dict[_Patch, Drawing]) -> Made | str:
+    def _assemble(self, plan: Plan, drawings: dict[Patch, Drawing]) -> Made | str:
         photo = replace(plan.photo, levels=plan.photo.levels.copy())
         label = torch.from_numpy(np.zeros(photo.size, bool))
         for patch, drawing in drawings.items():
-            if isinstance(sample := self._finish(patch, drawing), str):
+            if isinstance(sample := patch.finish(drawing, checked=self._job.check), str):
                 return sample
             photo.levels[patch.window.box][sample.label.numpy()] = photo.to_levels(sample.pixels[sample.label])
             label[patch.window.box] |= sample.label
@@ -211,17 +178,3 @@ class Synthesizer:
         record |= {"references": [one.name for one in real], "rejected": self._reasons.pop((defect, index), [])}
         record |= {"move": asdict(plan.move)} if plan.move != Move() else {}
         return Made(defect, index, plan.good, photo, label, record)
-
-    def _finish(self, patch: _Patch, drawing: Drawing) -> check.Sample | str:
-        local, mask = patch.window.alone(), patch.mask
-        if drawing.label is not None:
-            mask = mask & local.uncrop_mask(drawing.label)
-        contrast = patch.reference.donor.contrast
-        wanted = contrast if patch.start is patch.good else 0  # a seeded start has the real defect's already
-        generated = drawing.untouched.lerp(drawing.generated, patch.look.redrawn)
-        pixels = paste_back(patch.start, mask, local, generated, drawing.untouched, wanted)
-        if not self._job.check:
-            return check.Sample(pixels, mask) if mask.any() else check.NO_CHANGE
-        sample = check.tighten(patch.good, pixels, mask)
-        least = min(max(contrast / 2, _FAINTEST), check.VISIBLE)
-        return check.fault(patch.good, sample, mask, least) or sample

@@ -25,7 +25,12 @@ from flawsmith.methods.settings import Settings
 def arguments(out, **changes):
     options = {"defect": samples.DEFECT, "mask": samples.MASK, "good": samples.GOOD, "name": "rust", "count": 1}
     options |= {"seed": 3, "out": out, "checkpoint": "sandbox", "steps": 10, "ago-steps": 1} | changes
-    return ["generate", "--cpu", *(f"--{key}={value}" for key, value in options.items() if value is not None)]
+    return [
+        "generate",
+        "--cpu",
+        "--lowvram",
+        *(f"--{key}={value}" for key, value in options.items() if value is not None),
+    ]
 
 
 def test_generate_writes_a_dataset(tmp_path):

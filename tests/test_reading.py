@@ -11,7 +11,7 @@ from PIL import Image, ImageFilter, ImageOps
 from shapes import box, speckle
 
 from flawsmith.dataset import photos
-from flawsmith.dataset.folders import one_defect
+from flawsmith.dataset.folders import good_photos, one_defect
 from flawsmith.dataset.masks import mask_png, read_mask
 from flawsmith.dataset.photos import Photo, read_photo
 from flawsmith.errors import InputError
@@ -138,10 +138,13 @@ def test_a_broken_file_is_named(tmp_path, damage):
         read_photo(file)
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_a_photo_past_the_limit_is_refused(tmp_path):
     Image.new("1", (photos.MAX_PIXELS // 10_000 + 1, 10_000)).save(tmp_path / "huge.png")
     with pytest.raises(InputError, match="120 megapixels"):
         read_photo(tmp_path / "huge.png")
+    with pytest.raises(InputError, match="120 megapixels"):
+        good_photos(tmp_path)
 
 
 def labelme(folder, shapes, **changes):

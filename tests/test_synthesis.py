@@ -158,7 +158,9 @@ def test_a_long_thin_crack_comes_out_strong(inputs, preset):
     reference[mask] = 0.1
     good = speckle((500, 500), 2, level=0.7)[None]
     photos = {"defect_photo": reference[None], "defect_mask": mask.float(), "good_photos": good, "defect": "crack"}
-    (image,), (label,), _ = execute(SynthesizeDefects, **inputs | photos, count=1, preset=preset)
+    (image,), (label,), _ = execute(
+        SynthesizeDefects, **inputs | photos, count=1, preset=preset, target_masks=mask.T.float()
+    )
     assert label.sum() > 0.6 * mask.sum()
     assert (good[0] - image)[label > 0].mean() > 0.2
 

@@ -51,8 +51,8 @@ class _Attention:
                 continue
             target = self.regions[row].split(grid, q)
             defect = self.regions[row - 1].split(grid, q).inside
-            reference = Source.gather(*rows[row - 1], defect, lend_queries=self.grafted[row])
-            normal = Source.gather(*own, target.outside, lend_queries=False)  # outside the mask the two are alike
+            reference = Source(*rows[row - 1][1:], rows[row - 1][0] if self.grafted[row] else None).at(defect)
+            normal = Source(*own[1:]).at(target.outside)  # outside the mask the two are alike
             out.append(graft(own[0], reference, normal, target, heads, self.temperature))
         return torch.cat(out)
 

@@ -11,4 +11,4 @@ class Plain(Layout):
         return Entry(split, f"images/{name}", defect, f"masks/{name}")
 
     def good(self, stem: str, split: str) -> Entry:
-        return Entry(split, f"good/{split}/{stem}.png")
+        return Entry(split, f"images_good/{split}/{stem}.png")

@@ -9,13 +9,14 @@ import torch
 from ..dataset.augment import Augmentation
 from ..dataset.photos import Photo
 from ..dataset.sets import DefectSet
+from ..errors import InputError
 from ..host.model import Checkpoint
 from ..methods.settings import DEFAULT, DRIFT, PRESETS, Settings
 from ..synthesis.job import Job
 from ..synthesis.paste import Drawing, Task
 from ..synthesis.reference import Reference
 from ..synthesis.shapes import perlin
-from ..synthesis.synthesizer import Method, Synthesizer
+from ..synthesis.synthesizer import Made, Method, Synthesizer
 
 ARMS = ("real_only", "cut_paste", "perlin", "o2mag", "driftremover", "best")
 ABLATION = ("triag", "triag_dae", "triag_ago", "o2mag")
@@ -77,7 +78,13 @@ def recipe(arm: str, thing: str, budget: Budget) -> tuple[Job, Method | None]:
 
 def generated(checkpoint: Checkpoint, inputs: DefectSet, job: Job, method: Method | None, count: int) -> list[Sample]:
     wanted = [(defect, index) for index in range(count) for defect in inputs.defects]
-    made = Synthesizer(checkpoint, inputs, job, range(len(inputs.good)), method).samples(wanted)
+    made: list[Made] = []
+    try:
+        made.extend(Synthesizer(checkpoint, inputs, job, range(len(inputs.good)), method).samples(wanted))
+    except InputError as error:  # an arm that cannot draw a type is scored without it
+        if not made:
+            raise
+        print(error, flush=True)
     return [(one.defect, one.photo, one.label) for one in sorted(made, key=lambda one: (one.index, one.defect))]
 
 

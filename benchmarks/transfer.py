@@ -62,4 +62,4 @@ def _control(checkpoint: Checkpoint, task: Task, job: Job, settings: Settings) -
     latent = sampling.redraw(
         model, normal, [task.mask], positive, negative, guidance=settings.guidance, progress=progress
     )
-    return vae.decode(latent)[0].float().cpu()
+    return sampling.decode(vae, latent)

@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from pathlib import Path
 
 from ..dataset.augment import MAX_ROTATION, MAX_SHIFT
@@ -52,7 +53,9 @@ def _inputs(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("photos").add_argument
     add("--dataset", type=Path, metavar="DIR", help="MVTec's layout, or photos with masks or LabelMe files beside them")
     add("--types", default="", metavar="A,B", help="the dataset's defect types to use (all)")
-    add("--references", type=_within(1, MAX_REFERENCES), default=0, metavar="N", help="real defects of each type (all)")
+    add(
+        "--references", type=_references, default=0, metavar="N", help="real defects of each type, or 1/3 of them (all)"
+    )
     add("--defect", type=Path, metavar="PHOTO", help="in place of a dataset: one photo of a real defect")
     add("--mask", type=Path, help="that defect, white on black or as a LabelMe file")
     add("--good", type=Path, metavar="PHOTO_OR_FOLDER", help="good parts, used in turn by name (the dataset's)")
@@ -148,6 +151,12 @@ def _evaluating(parser: ArgumentParser) -> None:
         "--no-looks", dest="looks", action="store_false", help="skip type accuracy, KID and diversity, and their ResNet"
     )
     add("--cpu", action="store_true", help="do not use a GPU")
+
+
+def _references(text: str) -> Fraction:
+    if "/0" in text or not 0 < (amount := Fraction(text)) <= MAX_REFERENCES:
+        raise ArgumentTypeError(f"must be a share, or a number up to {MAX_REFERENCES}")
+    return amount
 
 
 def _within(low: float, high: float) -> Callable[[str], float]:

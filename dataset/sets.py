@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from typing import Any, TypeVar
 
 import numpy as np
@@ -96,11 +97,11 @@ def digest(*arrays: NDArray[Any]) -> str:
     return hasher.hexdigest()[:16]
 
 
-def checked(inputs: DefectSet, references: int = 0) -> DefectSet:
+def checked(inputs: DefectSet, references: int | Fraction = 0) -> DefectSet:
     """Read every picture once, so that all faults show before any long work, and note each one's digest.
 
-    `references` keeps that many of each type, if it is above 0. A real defect on a "good" photo would go unlabelled,
-    so a copy of a defect's photo never counts as good.
+    `references` keeps that many of each type, or that share, or all for 0. A real defect on a "good" photo would
+    go unlabelled, so a copy of a defect's photo never counts as good.
     """
     faults: list[str] = []
     notes, defects = list(inputs.notes), {}
@@ -116,7 +117,9 @@ def checked(inputs: DefectSet, references: int = 0) -> DefectSet:
     notes += [f"Left out: {photo.name} is also a defect's photo." for photo in photos if photo.digest in flawed]
     if not (good := [photo for photo in photos if photo.digest not in flawed]):
         raise InputError("The good photos hold no photo but the defect's. Give photos of parts that have no defect.")
-    return DefectSet({name: found[: references or None] for name, found in defects.items()}, good, shapes, notes)
+    for found in defects.values() if references else ():
+        del found[max(1, int(references if references >= 1 else references * len(found))) :]
+    return DefectSet(defects, good, shapes, notes)
 
 
 Item = TypeVar("Item")

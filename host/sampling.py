@@ -126,15 +126,14 @@ def fill(
     return comfy.sample.sample_custom(model, noise, *arguments, callback=progress.callback, seed=seed)
 
 
-def decode(vae: Vae, drawn: Tensor, start: Tensor) -> tuple[Tensor, Tensor]:
-    """The pictures of a sampled latent, and of the one that it was sampled into."""
-    generated, untouched = vae.decode(torch.cat([drawn, start.to(drawn)])).float().cpu()
-    return generated, untouched
+def decode(vae: Vae, latent: Tensor) -> Tensor:
+    """One latent's picture."""
+    return vae.decode(latent)[0].float().cpu()
 
 
 def through_vae(vae: Vae, pixels: Tensor) -> Tensor:
     """A picture with the VAE's own error. The host trims one to whole cells, and that margin stays as it is."""
-    decoded, out = vae.decode(vae.encode(pixels[None]))[0].float().cpu(), pixels.clone()
+    decoded, out = decode(vae, vae.encode(pixels[None])), pixels.clone()
     top, left = ((whole - kept) // 2 for whole, kept in zip(pixels.shape[:2], decoded.shape[:2], strict=True))
     out[top : top + decoded.shape[0], left : left + decoded.shape[1]] = decoded
     return out

@@ -80,4 +80,4 @@ class DriftRemover:
             progress=self._progress,
         )
         labels, _ = attention_labels(capture.captured(drawn), drawn.shape[2:], task.mask)
-        return Drawing(*sampling.decode(self.vae, drawn, canvas.latents), labels[0])
+        return Drawing(sampling.decode(self.vae, drawn), sampling.decode(self.vae, canvas.latents), labels[0])

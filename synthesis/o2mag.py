@@ -1,7 +1,7 @@
 """O2MAG on model-sized windows. What is prepared for a reference, or for a good window, is used again."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -49,12 +49,17 @@ class O2mag:
         """Each task's window, with a defect in its mask."""
         settings, plain = self._settings, self._plain[defect]
         positive, branch, memo = self._prepare(defect, reference)
-        latents = [self.vae.encode((task.pixels if task.seeded is None else task.seeded)[None]) for task in tasks]
+        encoded: dict[bytes, Tensor] = {}
+
+        def encode(pixels: Tensor) -> Tensor:
+            """Tasks that share a window share its latent, and so its decoding too."""
+            if (key := pixels.numpy().tobytes()) not in encoded:
+                encoded[key] = self.vae.encode(pixels[None])
+            return encoded[key]
+
+        latents = [encode(task.pixels if task.seeded is None else task.seeded) for task in tasks]
         if settings.inverted:
-            good = [
-                latent if task.seeded is None else self.vae.encode(task.pixels[None])
-                for task, latent in zip(tasks, latents, strict=True)
-            ]
+            good = [encode(task.pixels) for task in tasks]
             paths = self._inversions(good)
             starts = [inversion.shifted(self.model, *three) for three in zip(paths, good, latents, strict=True)]
             starts = [
@@ -70,8 +75,8 @@ class O2mag:
         drawn = sampling.redraw(
             model, starts, masks, positive, self._negative, guidance=settings.guidance, progress=self._progress
         )
-        pairs = zip(drawn.split(1), latents, strict=True)
-        return [Drawing(*sampling.decode(self.vae, *pair)) for pair in pairs]
+        decode = cache(partial(sampling.decode, self.vae))
+        return [Drawing(decode(one), decode(latent)) for one, latent in zip(drawn.split(1), latents, strict=True)]
 
     def _prepare(self, defect: str, reference: Reference) -> _Prepared:
         if (defect, reference) not in self._prepared:

@@ -4,6 +4,7 @@ import base64
 import json
 import shutil
 import zlib
+from fractions import Fraction
 
 import pytest
 import torch
@@ -155,6 +156,9 @@ def test_the_nodes_choose_types_and_references_and_take_another_objects_photos(h
     recipe, summary = execute(LoadDefectSet, folder="nut", good_folder="bolts", types="dent", references=1)
     assert found(recipe.inputs) == ({"dent": ["dent/a.png"]}, ["x.png"])
     assert summary == "Real defects: dent (1). Good photos: 1."
+    assert found(checked(find_set(host_folders[0] / "nut", good=host_folders[0] / "bolts"), Fraction(2, 3)))[0] == {
+        kind: [f"{kind}/a.png"] for kind in ("cut", "dent")
+    }
     painted = {"defect_photos": speckle(SIZE)[None], "defect_masks": 0.7 * mask_of("a")[None]}
     (recipe,) = execute(MakeDefectSet, **painted, add_to=recipe)
     assert list(recipe.inputs.defects) == ["dent", "crack"]

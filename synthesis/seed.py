@@ -1,10 +1,14 @@
 """The real defect, warped into a target mask at full resolution: where a seeded start begins."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.random import Generator
+from scipy import ndimage
+from skimage.morphology import skeletonize
 from torch import Tensor
 
 from ..dataset.photos import Box, Photo, is_grey, rgb
@@ -18,6 +22,7 @@ _MARGIN = 6
 _MAX_GAIN = 2.0
 _OPAQUE = 0.25  # what differs this much from the surface is the defect's own colour, and not a tint of the surface's
 _FEATHER = 2.0
+_THIN = 4  # pixels from edge to middle
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class Donor:
         surface = smooth_over(pixels, inside)
         self.contrast = float((pixels - surface)[inside].abs().amax(1).mean())
         both = torch.cat([pixels, surface], dim=2)[nearest_inside(inside.numpy())]
+        self._inside = inside.numpy()
         self._field = Field(both.permute(2, 0, 1).contiguous(), box)
 
     def warped_into(self, photo: Tensor, box: Box, spot: Spot, look: Look) -> Tensor:
@@ -56,6 +62,8 @@ class Donor:
 
         points = spot.warp.backward(pixel_centres((rows, columns))) * self._outline.spread / spot.outline.spread
         points = self._outline.pose.forward(points.flatten(0, 1)).view(points.shape)
+        if spot.outline.box != self._outline.box or spot.outline.area != self._outline.area:
+            points = self._drawn_in(points, mask)
         defect, was = self._field.at(points, "bicubic").permute(1, 2, 0).chunk(2, dim=2)
         surface = smooth_over(original, mask)
         gain = (surface.mean(2, keepdim=True) + 0.02) / (was.mean(2, keepdim=True) + 0.02)
@@ -69,6 +77,22 @@ class Donor:
         pixels = photo.clone()
         pixels[near][..., :3] += change[..., : photo.shape[2]]
         return pixels
+
+    @cached_property
+    def _ridge(self) -> Field:
+        """For each place: the nearest point of the defect's middle line, the depth there, and whether it is inside."""
+        depth = ndimage.distance_transform_edt(np.pad(self._inside, 1))[1:-1, 1:-1]
+        nearest = nearest_inside(skeletonize(self._inside) | (depth == depth.max()))
+        places = [index + side.start + 0.5 for index, side in zip(nearest, self._field.box, strict=True)]
+        return Field(torch.from_numpy(np.stack([*places, depth[nearest], self._inside])).float(), self._field.box)
+
+    def _drawn_in(self, points: Tensor, mask: Tensor) -> Tensor:
+        """Another shape misses a thin or hollow defect in places. There it reads the defect as deep as it is itself."""
+        found = self._ridge.at(points, "nearest").permute(1, 2, 0)
+        middle, radius, inside = found.split([2, 1, 1], dim=2)
+        depth = torch.from_numpy(ndimage.distance_transform_edt(np.pad(mask.numpy(), 1))[1:-1, 1:-1, None]).float()
+        moved = middle + F.normalize(points - middle, dim=2) * (radius - 1) * (1 - depth / depth.max())
+        return torch.where((inside > 0) & (radius > _THIN), points, moved)
 
 
 def smooth_over(pixels: Tensor, mask: Tensor) -> Tensor:

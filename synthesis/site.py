@@ -74,6 +74,9 @@ class Site:
     def __init__(self, photo: Photo, mask: Tensor, outline: Outline) -> None:
         view = View.of(photo, mask)
         distance: Array = ndimage.distance_transform_edt(~view.defect)
+        beside = distance < 4 + math.sqrt(view.defect.sum()) / 2
+        if view.part is not None and view.part[~beside].sum() < view.part.sum() / 4 < view.defect.sum():
+            view.part = None  # on a plain texture, all that stands out is what the mask left of the defect
         # A defect that is nowhere near what stands out lies on a sheet, and that is only its print.
         self._on_backdrop = view.part is not None and not view.part[distance <= 2].any()
         self._has_part = view.part is not None and not self._on_backdrop

@@ -21,6 +21,7 @@ from flawsmith.nodes import AugmentPhotos, LoadDefectSet, PlaceDefects, Synthesi
 from flawsmith.synthesis.job import Job, Placement
 from flawsmith.synthesis.outline import Outline, Warp
 from flawsmith.synthesis.planner import Key, Planner
+from flawsmith.synthesis.seed import Donor, Look
 
 SIZE = 360, 400
 RUST = torch.tensor([0.5, 0.2, 0.1])
@@ -257,3 +258,28 @@ def test_a_defect_keeps_its_angle_to_the_grain():
         for mask in targets(brushed, box(SIZE, 100, 200, 80, 4), photo):
             spread = mask.nonzero().float().std(0)
             assert spread[along] > 1.5 * spread[1 - along]
+
+
+def test_what_a_tight_mask_leaves_of_a_defect_is_not_taken_for_a_part():
+    texture, part = speckle(SIZE, spread=0.03), drawn(PARTS["disc"])
+    texture[95:113, 95:125] = 1
+    depth = torch.from_numpy(ndimage.distance_transform_edt(part))
+    assert min(depth[mask].min() for mask in targets(texture, box(SIZE, 99, 99, 10, 22), photo_of(part))) > 3
+
+
+@pytest.mark.parametrize("shape", ["reference", "perlin", "scratch"])
+def test_a_bent_cracks_dark_middle_fills_any_shape(shape):
+    def arc(width):
+        return drawn(
+            lambda pen: pen.arc(
+                (100 - width / 2, 100 - width / 2, 260 + width / 2, 260 + width / 2), 0, 110, 255, width
+            )
+        )
+
+    surface = torch.full((*SIZE, 3), 0.7)
+    reference = torch.where(arc(3)[..., None], 0.1, surface)
+    donor = Donor(Photo.of(reference), arc(5))
+    for plan in plans(reference, arc(5), surface, shape=shape, count=3):
+        warped = donor.warped_into(surface, (slice(0, SIZE[0]), slice(0, SIZE[1])), plan.targets[0].spot, Look())
+        assert warped[plan.mask()].mean() < 0.5
+        assert torch.equal(warped[~plan.mask()], surface[~plan.mask()])

@@ -103,7 +103,7 @@ def _drawing(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("how they are drawn").add_argument
     add("--seed", type=_within(0, job.MAX_SEED), default=0, metavar="S", help="the same seed repeats a job (0)")
     add("--method", choices=job.METHODS, default=job.METHODS[0], help="(%(default)s)")
-    add("--preset", choices=PRESETS, default="paper", help="o2mag's mathematics (%(default)s)")
+    add("--preset", choices=PRESETS, help="o2mag's mathematics (paper; for the sandbox with no step counts, blended)")
     add("--checkpoint", default="sd15", metavar="sd15|sandbox|FILE", help="the model (%(default)s)")
     add(
         "--steps",
@@ -115,9 +115,8 @@ def _drawing(parser: ArgumentParser) -> None:
     add(
         "--ago-steps",
         type=_within(0, MAX_AGO_STEPS),
-        default=DEFAULT.ago_steps,
         metavar="N",
-        help="o2mag's AGO steps for each real defect (%(default)s)",
+        help=f"o2mag's AGO steps for each real defect ({DEFAULT.ago_steps})",
     )
     add(
         "--token-steps",

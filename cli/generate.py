@@ -14,7 +14,8 @@ from ..dataset.sets import DefectSet, checked
 from ..dataset.writer import CONTACT_SHEET, DatasetWriter, Export
 from ..errors import InputError
 from ..host.start import start
-from ..synthesis.job import Job, Placement, settings_for
+from ..methods.settings import DEFAULT, DriftSettings, Settings
+from ..synthesis.job import AUTO, Job, Placement, settings_for
 
 
 @torch.inference_mode()
@@ -25,7 +26,6 @@ def generate(options: Namespace) -> None:
         object=options.object,
         seed=options.seed,
         focus=options.focus,
-        settings=settings_for(options.method, options.steps, options.ago_steps, options.token_steps, options.preset),
         placement=Placement(shape, options.where, options.per_image, options.size_variety),
         augmentation=Augmentation(options.flip_horizontal, options.flip_vertical, options.shift, options.rotate),
         check=options.check,
@@ -35,16 +35,24 @@ def generate(options: Namespace) -> None:
     inputs = checked(found, options.references)
     print(inputs.summary(), flush=True)
     writer = DatasetWriter(options.out, inputs, Export(options.format, options.validation), job.thing, job.augmentation)
-    writer.describe(job.record())
 
     start(cpu=options.cpu, lowvram=options.lowvram)
-    from ..host import checkpoints, progress
+    from ..host import checkpoints, model, progress
     from ..synthesis import generation
 
     checkpoint = checkpoints.load(options.checkpoint, inpainting=options.method == "driftremover")
+    job = replace(job, settings=_settings(options, model.own_preset(checkpoint.model)))
     with progress.terminal_bar():
         summary = generation.generate(checkpoint, Path(options.checkpoint).name, writer, job, indexes)
     print(f"{summary} Look at {options.out / CONTACT_SHEET}")
+
+
+def _settings(options: Namespace, own: str) -> Settings | DriftSettings:
+    """Step counts with no preset are the paper's steps."""
+    counted = options.steps or options.ago_steps is not None
+    ago_steps = DEFAULT.ago_steps if options.ago_steps is None else options.ago_steps
+    preset = options.preset or ("paper" if counted else AUTO)
+    return settings_for(options.method, options.steps, ago_steps, options.token_steps, preset, own)
 
 
 def _inputs(options: Namespace) -> DefectSet:

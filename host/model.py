@@ -22,6 +22,10 @@ LATENT_SIDE = "flawsmith_latent_side"
 """The attachment by which a loader states the latent side its model was trained at. SD 1.5's is assumed otherwise."""
 
 
+PRESET = "flawsmith_preset"
+"""The attachment by which a loader names the preset that suits its model, if that is not the paper's."""
+
+
 class Checkpoint(NamedTuple):
     model: Model
     clip: Clip
@@ -79,6 +83,10 @@ def is_inpainting(model: Model) -> bool:
 def window_side(model: Model, vae: Vae) -> int:
     """The side, in pixels, of the images that the model was trained on."""
     return (model.get_attachment(LATENT_SIDE) or 64) * cell_side(vae)
+
+
+def own_preset(model: Model) -> str:
+    return str(model.get_attachment(PRESET) or "paper")
 
 
 def cell_side(vae: Vae) -> int:

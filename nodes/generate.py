@@ -6,9 +6,9 @@ from ..dataset.manifest import MAX_SAMPLES, sample_range
 from ..dataset.photos import read_photo
 from ..dataset.writer import CONTACT_SHEET, DatasetWriter, Export
 from ..host import places
-from ..host.model import Checkpoint, Clip, Model, Vae
+from ..host.model import Checkpoint, Clip, Model, Vae, own_preset
 from ..synthesis import generation
-from ..synthesis.job import MAX_SEED, Recipe, settings_for
+from ..synthesis.job import AUTO, MAX_SEED, Recipe, settings_for
 from . import sockets
 
 
@@ -40,7 +40,7 @@ class GenerateDataset(io.ComfyNode):
                     tooltip="The same inputs and seed give the same samples. A folder holds one seed's.",
                 ),
                 sockets.method_input(),
-                sockets.preset_input(),
+                sockets.preset_input(AUTO),
                 sockets.steps_input(),
                 sockets.ago_steps_input("ago_steps"),
                 sockets.token_steps_input("token_steps"),
@@ -82,7 +82,7 @@ class GenerateDataset(io.ComfyNode):
         focus: bool,
         check_labels: bool,
     ) -> io.NodeOutput:
-        settings = settings_for(method, steps, ago_steps, token_steps, preset)
+        settings = settings_for(method, steps, ago_steps, token_steps, preset, own_preset(model))
         job = defect_set.job(object=object, seed=seed, focus=focus, settings=settings, check=check_labels)
         path = places.subfolder(places.output_folder(), folder)
         writer = DatasetWriter(path, defect_set.inputs, Export(format, validation), job.thing, job.augmentation)

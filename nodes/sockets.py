@@ -14,7 +14,7 @@ from ..dataset.sets import GoodPhoto
 from ..dataset.split import DEFAULT_VALIDATION, MAX_VALIDATION
 from ..errors import InputError
 from ..methods.settings import DEFAULT, DRIFT, MAX_AGO_STEPS, MAX_STEPS, MAX_TOKEN_STEPS, PRESETS
-from ..synthesis.job import DEFAULT_OBJECT, MAX_SEED, METHODS
+from ..synthesis.job import AUTO, DEFAULT_OBJECT, MAX_SEED, METHODS
 
 SetSocket = io.Custom("FLAWSMITH_DEFECT_SET")
 GuidanceSocket = io.Custom("FLAWSMITH_GUIDANCE")
@@ -83,12 +83,13 @@ def method_input(*, optional: bool = False) -> io.Input:
     return io.Combo.Input("method", options=list(METHODS), default=METHODS[0], optional=optional, tooltip=tooltip)
 
 
-def preset_input(*, optional: bool = False) -> io.Input:
+def preset_input(default: str, *, optional: bool = False) -> io.Input:
     tooltip = (
-        "For o2mag. paper: as its authors run it. seeded: start part-way down, from the real defect warped into the "
+        "For o2mag. auto: paper, or blended for the sandbox model. paper: as its authors run it. "
+        "seeded: start part-way down, from the real defect warped into the "
         "mask. fast: seeded, in a few steps and with no AGO. blended: fast, keeping more of the real defect."
     )
-    return io.Combo.Input("preset", options=list(PRESETS), default="paper", optional=optional, tooltip=tooltip)
+    return io.Combo.Input("preset", options=[AUTO, *PRESETS], default=default, optional=optional, tooltip=tooltip)
 
 
 def steps_input() -> io.Input:

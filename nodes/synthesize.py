@@ -8,7 +8,7 @@ from ..dataset import memory
 from ..dataset.photos import Photo
 from ..dataset.sets import DefectSet
 from ..errors import InputError
-from ..host.model import Checkpoint, Clip, Model, Vae
+from ..host.model import Checkpoint, Clip, Model, Vae, own_preset
 from ..methods.settings import DRIFT
 from ..synthesis.check import tally
 from ..synthesis.job import METHODS, Job, Placement, settings_for
@@ -44,7 +44,7 @@ class SynthesizeDefects(io.ComfyNode):
                 sockets.focus_input(),
                 sockets.method_input(optional=True),
                 sockets.token_steps_input("token_steps", optional=True),
-                sockets.preset_input(optional=True),
+                sockets.preset_input("paper", optional=True),
                 sockets.check_input(optional=True),
                 io.Mask.Input(
                     "allowed", optional=True, tooltip="Where defects may go, on every good photo or on each."
@@ -96,7 +96,7 @@ class SynthesizeDefects(io.ComfyNode):
             sockets.within(memory.good_photos(good_photos, Photo.exact), allowed),
             memory.drawn_masks(targets, "target mask"),
         )
-        settings = settings_for(method, steps, ago_steps, token_steps, preset)
+        settings = settings_for(method, steps, ago_steps, token_steps, preset, own_preset(model))
         job = Job(object, seed, focus, settings, Placement("masks") if targets else Placement(), check=check_labels)
         synthesizer = Synthesizer(Checkpoint(model, clip, vae), inputs, job)
         images, labels = torch.empty(count, height, width, channels), torch.empty(count, height, width)

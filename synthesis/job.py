@@ -13,20 +13,24 @@ DEFAULT_OBJECT = "part"
 MAX_SEED = 2**64 - 1
 MAX_PER_IMAGE, MAX_SIZE_VARIETY = 16, 3.0
 METHODS = ("o2mag", "driftremover")
+AUTO = "auto"
 SHAPES = ("reference", "perlin", "scratch", "box", "masks", "moved_masks")
 PLACES = ("same_place", "anywhere_on_part")
 
 
 def settings_for(
-    method: str, steps: int, ago_steps: int, token_steps: int, preset: str = "paper"
+    method: str, steps: int, ago_steps: int, token_steps: int, preset: str = "paper", own: str = "paper"
 ) -> Settings | DriftSettings:
-    """A preset's settings for one of `METHODS`, with these step counts. 0 `steps` are the preset's too."""
+    """A preset's settings for one of `METHODS`, with these step counts. 0 `steps` are the preset's too.
+
+    The preset `AUTO` stands for the model's `own`.
+    """
     if 0 < steps < MIN_STEPS:
         raise InputError(f"Sampling takes at least {MIN_STEPS} steps. Set more, or 0 for the method's own number.")
     if method == "o2mag":
-        chosen = PRESETS[preset]
+        chosen = PRESETS[own if preset == AUTO else preset]
         return replace(chosen, steps=steps or chosen.steps, ago_steps=ago_steps if chosen.ago_steps else 0)
-    if preset != "paper":
+    if preset not in ("paper", AUTO):
         raise InputError(f"The {preset} preset is one of O2MAG's. Choose o2mag, or the paper preset.")
     return DriftSettings(steps=steps or DRIFT.steps, tokens=replace(DRIFT.tokens, steps=token_steps))
 

@@ -25,6 +25,7 @@ from flawsmith.dataset.photos import Photo, read_photo
 from flawsmith.dataset.sets import DefectSet
 from flawsmith.errors import InputError
 from flawsmith.host import fingerprint
+from flawsmith.host.model import own_preset
 from flawsmith.methods.settings import PRESETS
 from flawsmith.nodes import GenerateDataset, LoadDefectSet, MakeDefectSet, RemakeSample
 from flawsmith.synthesis import check
@@ -155,6 +156,15 @@ def test_a_sample_is_remade_from_its_line_and_the_dataset_alone(unbroken, tmp_pa
         execute(RemakeSample, **sandbox._asdict(), folder="moved")
 
 
+def test_the_preset_is_the_papers_unless_the_model_has_its_own(photos, tmp_path):
+    assert settings_for("o2mag", 0, 500, 0, "auto", own_preset(narrow_model())) == PRESETS["paper"]
+    assert (
+        main(["generate", f"--dataset={photos}", f"--out={tmp_path}", "--checkpoint=sandbox", "--cpu", "--count=1"])
+        == 0
+    )
+    assert Job.from_record(next(manifest.lines(tmp_path))).settings == PRESETS["blended"]
+
+
 @pytest.mark.parametrize("settings", [*PRESETS.values(), settings_for("driftremover", 3, 0, 7)])
 def test_a_job_comes_back_from_its_record(settings):
     job = Job("nut", 2**64 - 1, False, settings, check=False)
@@ -164,7 +174,7 @@ def test_a_job_comes_back_from_its_record(settings):
 @pytest.mark.parametrize("method", ["o2mag", "driftremover"])
 def test_prompts_and_tokens_are_paid_for_once(sandbox, host_folders, cache, method):
     inputs = sandbox._asdict() | {"defect_set": execute(LoadDefectSet)[0], "method": method, "check_labels": False}
-    inputs |= {"count": 1, "steps": 2, "ago_steps": 2, "token_steps": 1}
+    inputs |= {"count": 1, "preset": "paper", "steps": 2, "ago_steps": 2, "token_steps": 1}
 
     def rows(folder, **changes):
         with batch_sizes(sandbox.model.model.diffusion_model) as sizes:

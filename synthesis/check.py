@@ -28,6 +28,7 @@ _NOTICEABLE = (4 / 255, 12 / 255)  # a label's edge lies at a fifth of the peak 
 _FILLED = 0.25  # the least share that must have changed, of where the defect was said to be
 _SMOOTHING = 1.5
 _GAPS = 16  # a gap is closed if the changed area is this many times as wide
+_BY_CHANCE = 4  # the most pixels in a piece that come out exactly as they were by chance
 _PINHOLE = 0.03  # of that area
 
 
@@ -69,6 +70,7 @@ def tighten(good: Tensor, result: Tensor, mask: Tensor, size: Tensor | None = No
         changed = ndimage.minimum_filter(spread, 2 * reach + 1)[reach:-reach, reach:-reach]
         holes = ndimage.binary_fill_holes(changed) & ~changed
         changed |= holes & (piece_areas(holes) <= _PINHOLE * area)
+        changed &= piece_areas(size.numpy() == 0) <= _BY_CHANCE  # but a true ring keeps its hole
         label[box] = torch.from_numpy(changed) & mask[box]
     return Sample(torch.where(label[..., None], result, good), label)
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -148,6 +149,6 @@ def test_the_arms_share_their_masks_and_the_halves_share_no_photo(real, sandbox)
 
 def test_a_lift_trial_learns_from_its_arm_and_caches_its_samples(real, cache):
     setting = lift.Setting(arms.Budget(3, 0, 0), "sandbox", "report", seeds=1, steps=40)
-    assert lift.trial(real, "cut_paste", setting)[0] > 50
-    assert lift.trial(real, "cut_paste", lift.Setting(setting.budget, "sandbox", "report", 1, 1))[0] < 50
+    (trained,), (untrained,) = (lift.trial(real, "cut_paste", replace(setting, steps=steps)) for steps in (40, 1))
+    assert trained > max(80, untrained + 20)
     assert len(list(cache.iterdir())) == 1

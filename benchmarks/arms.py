@@ -29,9 +29,9 @@ Sample = tuple[str, Photo, torch.Tensor]
 class Budget:
     """`count` is the samples of each type, in every arm."""
 
-    count: int = 24
-    ago_steps: int = 100
-    token_steps: int = 150
+    count: int
+    ago_steps: int
+    token_steps: int
 
 
 class _Paste:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -18,22 +17,21 @@ from ..dataset.sets import DefectSet, checked
 from ..errors import InputError
 from ..evaluation import detector, examples, scores
 from ..evaluation.examples import Example
-from ..host import cache as store
+from ..host import checkpoints, fingerprint
+from ..host.cache import remembered
 from ..host.start import start
-
-if TYPE_CHECKING:
-    from ..host.model import Checkpoint
-    from .arms import Budget
+from . import arms
 
 HALVES = ("report", "tune")
 _SIDE = 256
+_load = cache(checkpoints.load)
 
 
 @dataclass(frozen=True)
 class Setting:
     """`half` is the half of each set's real photos that is scored; the other is for tuning."""
 
-    budget: "Budget"
+    budget: arms.Budget
     checkpoint: str
     half: str
     seeds: int
@@ -63,20 +61,10 @@ def _real(folder: Path, used: DefectSet, half: str) -> list[Example]:
     return [one for kind in kinds for one in [one for one in real if one.defect == kind][HALVES.index(half) :: 2]]
 
 
-@cache
-def _checkpoint(name: str, inpainting: bool) -> "Checkpoint":
-    from ..host import checkpoints
-
-    return checkpoints.load(name, inpainting=inpainting)
-
-
 def _samples(inputs: DefectSet, arm: str, setting: Setting) -> list[Example]:
     """Cached by the photos, the recipe, the model and the code that draws them."""
-    from ..host import fingerprint
-    from . import arms
-
     job, method = arms.recipe(arm, "part", setting.budget)
-    checkpoint, count = _checkpoint(setting.checkpoint, arm == "driftremover"), setting.budget.count
+    checkpoint, count = _load(setting.checkpoint, inpainting=arm == "driftremover"), setting.budget.count
 
     def make() -> dict[str, Tensor]:
         made = (
@@ -93,7 +81,7 @@ def _samples(inputs: DefectSet, arm: str, setting: Setting) -> list[Example]:
     ]
     photos = {kind: found[0].digest for kind, found in inputs.defects.items()}, [one.digest for one in inputs.good]
     key = photos, job.record(), type(method).__name__, arm == "real_only", count, Path(arms.__file__).read_bytes(), code
-    stored = store.remembered(f"lift-{fingerprint.fingerprint(key, fingerprint.of_checkpoint(checkpoint))}", make)
+    stored = remembered(f"lift-{fingerprint.fingerprint(key, fingerprint.of_checkpoint(checkpoint))}", make)
     return [Example(name, name[7:], stored[name][:3], stored[name][3] > 0) for name in sorted(stored)]
 
 

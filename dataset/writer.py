@@ -14,7 +14,7 @@ from PIL import Image
 from ..errors import InputError
 from . import manifest, sheet, stored
 from .augment import Augmentation, Move
-from .files import WORK, Store
+from .files import Store
 from .formats import DEFAULT_FORMAT, FORMATS
 from .formats.layout import Entry
 from .manifest import MANIFEST, SETTINGS, Line
@@ -53,8 +53,7 @@ class DatasetWriter:
                 f"The {export.format} format needs a validation set. Give at least two different good photos, "
                 "and a validation share above 0."
             )
-        anywhere = not layout.defects_only_in_validation
-        self.usable = [number for number, split in enumerate(self._splits) if anywhere or split == VAL]
+        self.usable = layout.usable(self._splits)
         files = [layout.good(f"{number:05d}", split).image for number, split in enumerate(self._splits)]
         self._settings: Line = {**vars(export), **stored.describe(inputs, files, self._splits)}
         self._begun = False
@@ -101,7 +100,7 @@ class DatasetWriter:
                 *(self._layout.sample("x", 0, side) for side in {*self._splits}),
             ):
                 mine |= {entry.image, entry.mask, *self._layout.beside(entry, None)}
-            names = sorted({Path(name).parts[0] for name in mine if name} - {WORK})
+            names = sorted({Path(name).parts[0] for name in mine if name})
             used = [name for name in names if (self.folder / name).exists()]
             if used and manifest.settings(self.folder) is None:  # another process may just have begun
                 raise InputError(

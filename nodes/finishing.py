@@ -11,6 +11,7 @@ from comfy_api.latest import io, ui
 from torch import Tensor
 
 from ..dataset import memory, sheet
+from ..dataset.folders import DEFAULT_NAME
 from ..dataset.photos import Photo, is_grey, rgb
 from ..dataset.sets import DefectSet, checked, digest
 from ..dataset.writer import DatasetWriter, Export
@@ -155,7 +156,7 @@ class SaveDataset(io.ComfyNode):
         validation: float,
         object: str,
     ) -> io.NodeOutput:
-        name = defect.strip() or "defect"
+        name = defect.strip() or DEFAULT_NAME
         samples = [(Photo.of(image), label, good) for image, label, good in _samples(images, labels, good_photos)]
         if not (labelled := [sample for sample in samples if sample[1].any()]):
             raise InputError("Every label is empty, so nothing was saved. Connect the labels of these images.")

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from ..dataset import manifest
 from ..dataset.formats import FORMATS
-from ..dataset.split import VAL
 from ..dataset.stored import stored_set
 from ..dataset.writer import DatasetWriter
 from ..errors import InputError
@@ -61,8 +60,7 @@ def remake(checkpoint: Checkpoint, folder: Path, line: manifest.Line) -> Made:
     try:
         settings, job = manifest.settings(folder) or {}, Job.from_record(line)
         inputs, defect = stored_set(folder, settings), line["defect"]
-        anywhere = not FORMATS[settings["format"]].defects_only_in_validation
-        usable = [number for number, photo in enumerate(settings["good"]) if anywhere or photo["split"] == VAL]
+        usable = FORMATS[settings["format"]].usable([photo["split"] for photo in settings["good"]])
         own = replace(inputs, defects={defect: inputs.defects[defect]})
     except InputError:
         raise

@@ -152,3 +152,10 @@ def test_a_lift_trial_learns_from_its_arm_and_caches_its_samples(real, cache):
     (trained,), (untrained,) = (lift.trial(real, "cut_paste", replace(setting, steps=steps)) for steps in (40, 1))
     assert trained > max(80, untrained + 20)
     assert len(list(cache.iterdir())) == 1
+
+
+def test_the_ablations_arms_switch_dae_and_ago():
+    jobs = [arms.recipe(arm, "part", arms.Budget(1, 7, 0))[0].settings for arm in arms.ABLATION]
+    assert [(job.boost > 1, job.temperature < 1, job.ago_steps) for job in jobs] == [
+        (dae, dae, steps) for steps in (0, 7) for dae in (False, True)
+    ]

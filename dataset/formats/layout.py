@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ...errors import InputError
 from ..naming import fold, slug
+from ..split import VAL
 
 Files = Mapping[str, bytes | Iterable[bytes]]
 
@@ -39,6 +40,11 @@ class Layout:
             raise InputError("A defect type cannot be called 'good': readers keep that name for good photos.")
         if twins := [name for name, short in zip(self.types, names, strict=True) if names.count(short) > 1]:
             raise InputError(f"The types {twins[0]!r} and {twins[1]!r} would share their file names. Rename one.")
+
+    @classmethod
+    def usable(cls, splits: Sequence[str]) -> list[int]:
+        """The numbers of the good photos that samples may be drawn on."""
+        return [number for number, split in enumerate(splits) if split == VAL or not cls.defects_only_in_validation]
 
     def stem(self, defect: str, index: int) -> str:
         return f"{slug(defect)}_{index:05d}" if len(self.types) > 1 else f"{index:05d}"

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 ALPHAS = (1 - torch.linspace(0.00085**0.5, 0.012**0.5, 1000, dtype=torch.float64) ** 2).cumprod(0).float()
-BLOCKS = [("input", n) for n in (1, 2, 4, 5, 7, 8)] + [("middle", 0)] + [("output", n) for n in range(3, 12)]
+BLOCKS = [(stage, number) for stage in ("input", "middle", "output") for number in range(12)]  # sorted, and in order
 
 Case = Any
 """Has `reference_` and `normal_latent`, `reference_` and `target_mask`, `tokens`, and five encoded prompts."""
@@ -79,14 +79,15 @@ def guided_noise(
     triag: bool = True,
     dae: bool = True,
     guidance: float = 7.5,
+    first: tuple[str, int] = ("output", 5),
 ) -> Tensor:
-    """Rows are reference, normal and target, each negative then positive."""
+    """Rows are reference, normal and target, each negative then positive. SD 1.5's layer 9 is in block `first`."""
 
     def self_attention(q: Tensor, k: Tensor, v: Tensor, options: Any) -> Tensor:
         heads, shape = options["n_heads"], options["activations_shape"][2:]
         out = attention(q, k, v, heads)
         warm = fraction < 0.1
-        if triag and (warm or BLOCKS.index(options["block"]) >= 9):
+        if triag and (warm or options["block"] >= first):
             r, t = cells(case.reference_mask, shape), cells(case.target_mask, shape)
             inside = attention(q[0:2] if warm else q[4:6], k[0:2], v[0:2], heads, r, 0.7 if dae and not warm else 1)
             outside = attention(q[2:4] if warm else q[4:6], k[2:4], v[2:4], heads, ~t)

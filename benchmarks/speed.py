@@ -95,9 +95,8 @@ def _image_seconds(checkpoint: Checkpoint, settings: Settings, images: int, shar
     wanted = [
         ("crack", warming + photo + turn * len(inputs.good)) for photo in range(photos) for turn in range(sharing)
     ]
-    return _timed(lambda: list(synthesizer.samples(wanted)), checkpoint.model.model.diffusion_model, scale) / len(
-        wanted
-    )
+    seconds = _timed(lambda: list(synthesizer.samples(wanted)), checkpoint.model.model.diffusion_model, scale)
+    return seconds / len(wanted)
 
 
 def _ago_seconds(checkpoint: Checkpoint, steps: int) -> float:
@@ -105,7 +104,7 @@ def _ago_seconds(checkpoint: Checkpoint, steps: int) -> float:
     model, clip, vae = checkpoint
     latent, (positive, negative) = (
         vae.encode(_photo(0)[None]),
-        (prompt.encode(clip, text)[0][0] for text in ("a crack", "")),
+        (prompt.Encoded.of(prompt.encode(clip, text)) for text in ("a crack", "")),
     )
 
     def run(count: int) -> float:

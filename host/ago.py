@@ -1,6 +1,6 @@
 """AGO on a host model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from comfy.model_base import BaseModel
@@ -15,7 +15,7 @@ from .gradient import value_and_gradient
 from .inversion import model_latent
 from .model import Conditioning, Model, noise_levels, require_text_to_image
 from .progress import Progress
-from .prompt import context_of
+from .prompt import Encoded
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,8 @@ class Objective:
 
     unet: BaseModel
     latent: Tensor
-    negative: Tensor
+    positive: Encoded
+    negative: Encoded
     guidance: float
 
     def __call__(self, context: Tensor, sigma: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -35,7 +36,8 @@ class Objective:
             negative = passes.denoise(self.unet, noisy, sigma, self.negative, passes.DIFFERENTIABLE)
 
         def loss(tracked: Tensor) -> Tensor:
-            positive = passes.denoise(self.unet, noisy, sigma, tracked, passes.DIFFERENTIABLE)
+            prompt = replace(self.positive, context=tracked)
+            positive = passes.denoise(self.unet, noisy, sigma, prompt, passes.DIFFERENTIABLE)
             return ago.loss(positive, negative, noisy, sigma, noise, self.guidance)
 
         return value_and_gradient(loss, context)
@@ -54,19 +56,21 @@ def optimise_prompt(
     require_text_to_image(model)
     if not settings.ago_steps:
         return positive
-    inputs = latent, context_of(positive), context_of(negative)
-    name = fingerprint(of_model(model), inputs, settings.ago_steps, settings.ago_rate, settings.guidance, seed)
+    inputs = latent, Encoded.of(positive), Encoded.of(negative)
+    read = latent, [(prompt.context, prompt.vector(model.model, latent)) for prompt in inputs[1:]]
+    name = fingerprint(of_model(model), read, settings.ago_steps, settings.ago_rate, settings.guidance, seed)
     found = remembered(f"prompt-{name}", lambda: {"context": optimise(model, *inputs, settings, seed, progress)})
     return [[found["context"], positive[0][1].copy()]]
 
 
 def optimise(
-    model: Model, latent: Tensor, start: Tensor, negative: Tensor, settings: Settings, seed: int, progress: Progress
+    model: Model, latent: Tensor, start: Encoded, negative: Encoded, settings: Settings, seed: int, progress: Progress
 ) -> Tensor:
     """The optimised context, with no cache."""
-    clean, start, negative = (tensor.to(model.load_device) for tensor in (model_latent(model, latent), start, negative))
+    clean = model_latent(model, latent).to(model.load_device)
+    start, negative = (Encoded.stack([prompt], 1, clean.device) for prompt in (start, negative))
     with passes.loaded(model, clean.shape, backward=True) as unet:
-        objective = Objective(unet, clean, negative, settings.guidance)
+        objective = Objective(unet, clean, start, negative, settings.guidance)
 
         def gradient(context: Tensor, sigma: Tensor, noise: Tensor) -> Tensor:
             progress.step(clean)
@@ -74,5 +78,5 @@ def optimise(
 
         levels = noise_levels(model)
         return ago.optimise(
-            gradient, start, clean.shape, levels, steps=settings.ago_steps, rate=settings.ago_rate, seed=seed
+            gradient, start.context, clean.shape, levels, steps=settings.ago_steps, rate=settings.ago_rate, seed=seed
         )

@@ -12,7 +12,6 @@ from typing import Any
 import comfy.model_management
 import torch
 from comfy.model_base import BaseModel
-from comfy.patcher_extension import WrappersMP
 from torch import Tensor
 
 from ..errors import InputError
@@ -39,10 +38,7 @@ def patch(model: Model, phrase: Phrase, word: str, at: float) -> Model:
     """Keeps the last step that is no further than `at` down the noise schedule, or else the first."""
     layer_factors(model.model)
     key = f"flawsmith_capture {word}"
-    clone = patching.wrapped(model, key, partial(_record, key, phrase, at))
-    clone.remove_wrappers_with_key(WrappersMP.OUTER_SAMPLE, key)
-    clone.add_wrapper_with_key(WrappersMP.OUTER_SAMPLE, key, partial(_attach, key, word))
-    return clone
+    return patching.wrapped(model, key, partial(_record, key, phrase, at), partial(_attach, key, word))
 
 
 def captured(samples: Tensor, word: str = "") -> Capture:
@@ -110,7 +106,7 @@ def _require_prompt(entries: list[Options], phrase: Phrase) -> None:
     if len(entries) > 1:
         raise InputError(f"Capture Attention reads one positive prompt, but the sampler has {len(entries)}.")
     theirs, ours = entries[0].get("pooled_output"), phrase.conditioning[0][1].get("pooled_output")
-    same = entries[0]["model_conds"]["c_crossattn"].cond.shape[1] >= phrase.context.shape[1]
+    same = entries[0]["model_conds"]["c_crossattn"].cond.shape[1] >= phrase.length
     if same and theirs is not None and ours is not None:
         same = bool(torch.dist(theirs.to(ours), ours) <= 0.02 * ours.norm())
     if not same:

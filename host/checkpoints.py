@@ -28,7 +28,7 @@ def load(name: str, *, inpainting: bool = False) -> Checkpoint:
         raise InputError(f"ComfyUI cannot load {file} as a checkpoint: {error}") from error
     checkpoint = Checkpoint(*parts)
     if checkpoint.clip is None or checkpoint.vae.first_stage_model is None:
-        raise InputError(f"{file} lacks a text encoder or a VAE. Use a full SD 1.5 checkpoint.")
+        raise InputError(f"{file} lacks a text encoder or a VAE. Use a full SD 1.5 or SDXL checkpoint.")
     return checkpoint
 
 

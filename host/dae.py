@@ -51,12 +51,11 @@ class _Boost:
         model_options: Options,
     ) -> list[Tensor]:
         targets = self.targets_on(x.shape[2:])
-        context = patching.first_context(conds, model_options["transformer_options"], positive=True)
-        if context is not None:
-            if max(self.positions) >= context.shape[1]:
+        if positive := patching.first_prompt(conds, model_options["transformer_options"], positive=True):
+            if max(self.positions) >= (length := positive.context.shape[1]):
                 raise InputError("DAE was given a longer prompt than the sampler. Give both the same text.")
             if self.settings.boost_start <= progress_at(model, sigma) < self.settings.boost_end:
-                patches = dict.fromkeys(self.layers, partial(self._attention, targets, context.shape[1]))
+                patches = dict.fromkeys(self.layers, partial(self._attention, targets, length))
                 model_options = patching.with_patches(model_options, "attn2", patches, x)
         return executor(model, conds, x, sigma, model_options)
 

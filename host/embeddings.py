@@ -9,6 +9,8 @@ from safetensors.torch import save
 from torch import Tensor
 
 from ..errors import InputError
+from .encoders import shares
+from .model import Clip
 
 GOOD = "_good"
 """Ends the name of a defect token's good one."""
@@ -22,10 +24,11 @@ def require_name(name: str) -> None:
         )
 
 
-def store(vectors: Tensor, name: str) -> str:
+def store(clip: Clip, vectors: Tensor, name: str) -> str:
     """The text that stands for the saved vectors in a prompt. A name that another embedding has gets a number."""
     require_name(name)
-    content = save({"emb_params": vectors.contiguous()})
+    parts = {f"clip_{encoder.key}": part.contiguous() for encoder, part in shares(clip, vectors)}
+    content = save(parts if len(parts) > 1 else {"emb_params": vectors.contiguous()})
     folders = [Path(folder) for folder in folder_paths.get_folder_paths("embeddings")]
     # A prompt searches every folder and subfolder for a name.
     files = [folder / file for folder in folders for file in folder_paths.recursive_search(str(folder))[0]]

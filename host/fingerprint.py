@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .encoders import encoders
 from .model import Checkpoint, Clip, Model, noise_levels
 
 _DEEPEST = 12
@@ -27,7 +28,8 @@ def of_model(model: Model) -> str:
 
 
 def of_clip(clip: Clip) -> str:
-    return fingerprint(_weights(clip.patcher, "clip_l.transformer.text_model."), clip.layer_idx)
+    weights = (_weights(clip.patcher, f"clip_{encoder.key}.transformer.text_model.") for encoder in encoders(clip))
+    return fingerprint(*weights, clip.layer_idx)
 
 
 def of_checkpoint(checkpoint: Checkpoint) -> str:

@@ -8,7 +8,7 @@ from ..methods.cells import latent_region
 from . import passes
 from .model import Conditioning, Model, noise_levels, require_text_to_image
 from .progress import Progress
-from .prompt import context_of
+from .prompt import Encoded
 
 
 def model_latent(model: Model, latent: Tensor) -> Tensor:
@@ -27,12 +27,12 @@ def invert(
     """One unguided row a step, for each latent."""
     require_text_to_image(model)
     clean = model_latent(model, latents).to(model.load_device)
-    context = context_of(empty).to(clean.device).expand(len(clean), -1, -1)
+    prompts = Encoded.stack([Encoded.of(empty)], len(clean), clean.device)
     options = passes.back_end(model.model_options["transformer_options"], clean.device)
     with passes.loaded(model, clean.shape) as unet:
 
         def denoise(x: Tensor, sigma: Tensor) -> Tensor:
-            denoised = passes.denoise(unet, x, sigma, context, options)
+            denoised = passes.denoise(unet, x, sigma, prompts, options)
             progress.step(denoised)
             return denoised
 

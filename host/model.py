@@ -19,7 +19,7 @@ Conditioning = list[list[Any]]
 Layer = tuple[str, int, int]
 
 LATENT_SIDE = "flawsmith_latent_side"
-"""The attachment by which a loader states the latent side its model was trained at. SD 1.5's is assumed otherwise."""
+"""The attachment by which a loader states its model's latent side, if that is not SD 1.5's or SDXL's."""
 
 
 PRESET = "flawsmith_preset"
@@ -36,7 +36,7 @@ def layer_factors(model: BaseModel) -> dict[Layer, int]:
     """The transformer layers in forward order, named as the host's patch slots are, with their downscaling."""
     unet = model.diffusion_model
     if not isinstance(unet, UNetModel):
-        raise InputError(f"Flawsmith cannot patch a {type(model).__name__} model. Load an SD 1.5 checkpoint.")
+        raise InputError(f"Flawsmith cannot patch a {type(model).__name__} model. Load an SD 1.5 or SDXL checkpoint.")
     stages = {"input": unet.input_blocks, "middle": [unet.middle_block or []], "output": unet.output_blocks}
     factors: dict[Layer, int] = {}
     factor = 1
@@ -61,19 +61,27 @@ def layer_at(model: Model, number: int) -> Layer:
     return layers[number]
 
 
-def require_sd15(model: Model) -> None:
+def grafted_layers(model: Model, first: int) -> list[Layer]:
+    """The layers from number `first` on. Below 0: from the decoder's last block at its coarsest attention grid."""
+    factors = layer_factors(model.model)
+    decoder = {layer[:2]: factor for layer, factor in factors.items() if layer[0] == "output"}
+    block = max(decoder, key=lambda block: (decoder[block], block))
+    return list(factors)[list(factors).index((*block, 0) if first < 0 else layer_at(model, first)) :]
+
+
+def require_supported(model: Model) -> None:
     """Passes that Flawsmith runs itself give the UNet a latent, a prompt and at most an inpainting input."""
     attention_layers(model)
     discrete = isinstance(model.get_model_object("model_sampling"), comfy.model_sampling.ModelSamplingDiscrete)
     plain = model.model.diffusion_model.in_channels == model.model.latent_format.latent_channels
-    if model.model.adm_channels or not discrete or not (is_inpainting(model) or plain):
-        raise InputError("Flawsmith needs an SD 1.5 checkpoint. SDXL and image-editing ones do not work.")
+    if not discrete or not (is_inpainting(model) or plain):
+        raise InputError("Load an SD 1.5 or SDXL checkpoint. Image-editing, video and EDM ones do not work.")
 
 
 def require_text_to_image(model: Model) -> None:
-    require_sd15(model)
+    require_supported(model)
     if is_inpainting(model):
-        raise InputError("O2MAG needs a text-to-image SD 1.5 checkpoint. Inpainting ones work only with DriftRemover.")
+        raise InputError("O2MAG needs a text-to-image checkpoint. Inpainting ones work only with DriftRemover.")
 
 
 def is_inpainting(model: Model) -> bool:
@@ -82,7 +90,10 @@ def is_inpainting(model: Model) -> bool:
 
 def window_side(model: Model, vae: Vae) -> int:
     """The side, in pixels, of the images that the model was trained on."""
-    return (model.get_attachment(LATENT_SIDE) or 64) * cell_side(vae)
+    require_supported(model)
+    if vae.latent_channels != model.model.latent_format.latent_channels:
+        raise InputError("This VAE belongs to another kind of model. Connect the VAE of the model's own checkpoint.")
+    return (model.get_attachment(LATENT_SIDE) or (128 if model.model.adm_channels else 64)) * cell_side(vae)
 
 
 def own_preset(model: Model) -> str:
@@ -96,6 +107,7 @@ def cell_side(vae: Vae) -> int:
 
 def noise_levels(model: Model) -> Tensor:
     """Sigma at each training timestep."""
+    require_supported(model)
     return model.get_model_object("model_sampling").sigmas.cpu()
 
 

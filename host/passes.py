@@ -11,8 +11,10 @@ from comfy.ldm.modules.attention import attention_pytorch
 from comfy.model_base import BaseModel
 from torch import Tensor
 
+from ..errors import InputError
 from ..methods.attention import attend
-from .model import Layer, Model, require_sd15
+from .model import Layer, Model, require_supported
+from .prompt import Encoded
 
 Options = dict[str, Any]
 BACK_END = "optimized_attention_override"
@@ -54,7 +56,9 @@ def loaded(
     model: Model, shape: torch.Size, *, backward: bool = False, others: Sequence[Model] = ()
 ) -> Iterator[BaseModel]:
     """The model on its device, LoRAs applied."""
-    require_sd15(model)
+    require_supported(model)
+    if shape[1] != model.model.latent_format.latent_channels:
+        raise InputError(f"This latent has {shape[1]} channels, which the model cannot read. Use the model's own VAE.")
     make_room(model, shape, backward=backward, others=others)
     try:
         model.pre_run()
@@ -64,13 +68,18 @@ def loaded(
 
 
 def denoise(
-    model: BaseModel, x: Tensor, sigma: Tensor, context: Tensor, options: Options, concat: Tensor | None = None
+    model: BaseModel, x: Tensor, sigma: Tensor, prompts: Encoded, options: Options, concat: Tensor | None = None
 ) -> Tensor:
-    """The predicted clean latent, one row for each row of `context`. One `x` may serve them all."""
-    rows = len(context)
+    """The predicted clean latent, one row for each of the prompts. One `x` may serve them all."""
+    rows, _, width = prompts.context.shape
+    if width != model.model_config.unet_config["context_dim"]:
+        raise InputError(
+            "The prompt was encoded for another kind of model. Use the CLIP of the model's own checkpoint."
+        )
     sigmas = sigma.to(x.device).flatten()[: len(x)].expand(rows)
     x = x.expand(rows, -1, -1, -1)
-    return model.apply_model(x, sigmas, c_concat=concat, c_crossattn=context, transformer_options=dict(options))
+    inputs = {"c_concat": concat, "c_crossattn": prompts.context, "y": prompts.vector(model, x)}
+    return model.apply_model(x, sigmas, transformer_options=dict(options), **inputs)
 
 
 class _AllReadError(Exception):
@@ -81,7 +90,7 @@ def read(
     model: BaseModel,
     x: Tensor,
     sigma: Tensor,
-    context: Tensor,
+    prompts: Encoded,
     options: Options,
     concat: Tensor | None = None,
     *,
@@ -99,4 +108,4 @@ def read(
 
     patches = {"patches_replace": {kind: {layer: partial(show, layer) for layer in readers}}}
     with suppress(_AllReadError):
-        denoise(model, x, sigma, context, options | patches, concat)
+        denoise(model, x, sigma, prompts, options | patches, concat)

@@ -12,6 +12,7 @@ from ..errors import InputError
 from ..methods.attention import attend
 from .model import Layer, Model
 from .passes import Options, back_end
+from .prompt import Encoded
 
 Patch = Callable[[Tensor, Tensor, Tensor, Options], Tensor]
 Conds = list[list[dict[str, Any]] | None]
@@ -21,10 +22,14 @@ _POSITIVE = "flawsmith_positive"
 _ONLY = "flawsmith_only"
 
 
-def wrapped(model: Model, key: str, wrapper: Callable[..., Any]) -> Model:
-    """A clone that calls `wrapper` once per evaluation, however the host splits the batch. It replaces its own kind."""
+def wrapped(model: Model, key: str, wrapper: Callable[..., Any], outer: Callable[..., Any] | None = None) -> Model:
+    """A clone that calls `wrapper` once per evaluation, however the host splits the batch, and `outer` once per run.
+
+    They replace any of the same key.
+    """
     clone = model.clone()
-    for kind, function in ((WrappersMP.SAMPLER_SAMPLE, _note_positive), (WrappersMP.CALC_COND_BATCH, wrapper)):
+    wrappers = {WrappersMP.SAMPLER_SAMPLE: _note_positive, WrappersMP.CALC_COND_BATCH: wrapper}
+    for kind, function in (wrappers | ({WrappersMP.OUTER_SAMPLE: outer} if outer else {})).items():
         clone.remove_wrappers_with_key(kind, key)
         clone.add_wrapper_with_key(kind, key, function)
     return clone
@@ -86,7 +91,7 @@ def entries(conds: Conds, options: Options, *, positive: bool) -> list[Options]:
     return [entry for prompt in conds for entry in prompt or () if (entry["uuid"] in options[_POSITIVE]) == positive]
 
 
-def first_context(conds: Conds, options: Options, *, positive: bool) -> Tensor | None:
-    """The encoding of the first of those entries, if there is one."""
+def first_prompt(conds: Conds, options: Options, *, positive: bool) -> Encoded | None:
+    """The first of those entries, if there is one."""
     found = entries(conds, options, positive=positive)
-    return found[0]["model_conds"]["c_crossattn"].cond[:1] if found else None
+    return Encoded(found[0]["model_conds"]["c_crossattn"].cond[:1], found[:1]) if found else None

@@ -1,15 +1,48 @@
 """Prompts: encoding them, and finding a word's tokens."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import torch
+from comfy.model_base import BaseModel
 from torch import Tensor
 
 from ..errors import InputError
+from .encoders import encoders, shares
 from .model import Clip, Conditioning
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """Prompts as a UNet takes them: the (rows, tokens, width) that cross-attention reads, and each row's extras."""
+
+    context: Tensor
+    extras: Sequence[Mapping[str, Any]]
+
+    @classmethod
+    def of(cls, conditioning: Conditioning) -> "Encoded":
+        if (count := len(conditioning)) != 1:
+            raise InputError(f"This input takes one prompt but got {count}. Connect CLIP Text Encode directly.")
+        return cls(conditioning[0][0], [conditioning[0][1]])
+
+    @classmethod
+    def stack(cls, prompts: Sequence["Encoded"], copies: int, device: torch.device) -> "Encoded":
+        """A batch with `copies` rows of each, of any lengths. Repeating a prompt leaves attention to it unchanged."""
+        length = math.lcm(*(one.context.shape[1] for one in prompts))
+        rows = [
+            one.context.to(device, torch.float32).repeat(copies, length // one.context.shape[1], 1) for one in prompts
+        ]
+        return cls(torch.cat(rows), [one.extras[0] for one in prompts for _ in range(copies)])
+
+    def vector(self, model: BaseModel, x: Tensor) -> Tensor | None:
+        """SDXL's pooled prompts and picture size, as a sampler gives them. None for a model that takes none."""
+        if not model.adm_channels:
+            return None
+        given = {"height": 8 * x.shape[2], "width": 8 * x.shape[3], "device": x.device}
+        return torch.cat([model.encode_adm(**given | dict(extras)).to(x.device) for extras in self.extras])
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,12 +60,16 @@ class Phrase:
     @classmethod
     def of_token(cls, clip: Clip, vectors: Tensor) -> "Phrase":
         """A learned token alone, as `embedding:name` would encode it."""
-        conditioning = clip.encode_from_tokens_scheduled({"l": [ending_in(clip, "", vectors)]})
+        conditioning = clip.encode_from_tokens_scheduled(ending_in(clip, [""], vectors))
         return cls(conditioning, tuple(range(1, 1 + len(vectors))))
 
     @property
-    def context(self) -> Tensor:
-        return context_of(self.conditioning)
+    def encoded(self) -> Encoded:
+        return Encoded.of(self.conditioning)
+
+    @property
+    def length(self) -> int:
+        return self.encoded.context.shape[1]
 
 
 def flags(positions: Sequence[int], length: int, keys: int) -> Tensor:
@@ -44,22 +81,9 @@ def encode(clip: Clip, text: str) -> Conditioning:
     return clip.encode_from_tokens_scheduled(clip.tokenize(text))
 
 
-def context_of(conditioning: Conditioning) -> Tensor:
-    """The (1, tokens, width) tensor that cross-attention reads."""
-    if len(conditioning) != 1:
-        raise InputError(f"This input takes one prompt but got {len(conditioning)}. Connect CLIP Text Encode directly.")
-    return conditioning[0][0]
-
-
-def stack(contexts: Sequence[Tensor]) -> Tensor:
-    """One batch from prompts of any lengths. Repeating a whole prompt leaves attention to it unchanged."""
-    length = math.lcm(*(context.shape[1] for context in contexts))
-    return torch.cat([context.repeat(1, length // context.shape[1], 1) for context in contexts])
-
-
 def word_positions(clip: Clip, prompt: str, word: str) -> tuple[int, ...]:
     """Where `word`, of one token or several, stands in the encoded prompt. The start token counts."""
-    vocabulary = clip.tokenizer.clip_l.inv_vocab
+    vocabulary = encoders(clip)[0].tokenizer.inv_vocab
     wanted = list(_tokens(clip, word).values())
     if not wanted and word.strip():  # the host drops an embedding that it cannot find
         raise InputError(f"{word.strip()} is not in ComfyUI's embeddings folder. Check its name, or learn it again.")
@@ -80,31 +104,46 @@ def word_positions(clip: Clip, prompt: str, word: str) -> tuple[int, ...]:
 
 
 def word_vectors(clip: Clip, word: str) -> Tensor:
-    """The (tokens, width) vectors that the encoder looks up for a word or an embedding."""
-    positions = word_positions(clip, word, word)
-    chunk, *more = clip.tokenize(word)["l"]
-    if more:
-        raise InputError(f"{word[:40]!r}... is too long to start a token from. Use a word or two.")
+    """The (tokens, width) vectors that the encoders look up for a word or an embedding."""
+    positions, chunks, parts = list(word_positions(clip, word, word)), clip.tokenize(word), []
     device = clip.load_model().load_device
-    vectors = clip.cond_stage_model.clip_l.process_tokens([[token for token, _ in chunk]], device)[0]
-    return vectors[0, list(positions)].float().cpu()
+    for key, _, network in encoders(clip):
+        if len(chunks[key]) > 1:
+            raise InputError(f"{word[:40]!r}... is too long to start a token from. Use a word or two.")
+        parts.append(network.process_tokens([[token for token, _ in chunks[key][0]]], device)[0][0, positions])
+    return torch.cat(parts, dim=1).float().cpu()
 
 
-def ending_in(clip: Clip, text: str, vectors: Tensor) -> list[tuple[Any, float]]:
-    """The host's weighted tokens for a short text followed by `vectors`."""
-    chunk = clip.tokenize(text)["l"][0]
-    end = [token for token, _ in chunk].index(clip.tokenizer.clip_l.end_token)
-    return [*chunk[:end], *((vector, 1.0) for vector in vectors), *chunk[end : -len(vectors)]]
+def ending_in(clip: Clip, texts: Sequence[str], vectors: Tensor) -> dict[str, list[list[tuple[Any, float]]]]:
+    """As `Clip.tokenize` would give them: one chunk for each short text, followed by `vectors`."""
+    found: dict[str, list[list[tuple[Any, float]]]] = {}
+    for chunks in map(clip.tokenize, texts):
+        for (key, tokenizer, _), part in shares(clip, vectors):
+            chunk = chunks[key][0]
+            end = [token for token, _ in chunk].index(tokenizer.end_token)
+            found.setdefault(key, []).append([*chunk[:end], *((row, 1.0) for row in part), *chunk[end : -len(part)]])
+    return found
+
+
+def encode_ending_in(clip: Clip, texts: Sequence[str], vectors: Tensor) -> Encoded:
+    """A row for each text, through encoders that are already loaded, so that a gradient can pass."""
+    chunks = ending_in(clip, texts, vectors)
+    outputs = [
+        network.encode([[token for token, _ in row] for row in chunks[key]]) for key, _, network in encoders(clip)
+    ]
+    pooled = outputs[-1][1].split(1)
+    return Encoded(torch.cat([output[0] for output in outputs], dim=2), [{"pooled_output": row} for row in pooled])
 
 
 def _tokens(clip: Clip, text: str) -> dict[int, Hashable]:
     """Tokens by position, less those that start, end and pad each chunk. An embedding stands as its values."""
-    tokenizer = clip.tokenizer.clip_l
-    flat = [token for chunk in clip.tokenize(text)["l"] for token, _ in chunk]
-    width = clip.cond_stage_model.clip_l.transformer.get_input_embeddings().embedding_dim
-    if any(isinstance(token, Tensor) and len(token) != width for token in flat):
-        raise InputError(f"An embedding in {text!r} was made for another model. Learn the token again on this one.")
-    ids = [tuple(token.tolist()) if isinstance(token, Tensor) else token for token in flat]
-    return {
-        place: token for place, token in enumerate(ids) if token not in (tokenizer.start_token, tokenizer.end_token)
-    }
+    chunks, found = clip.tokenize(text), encoders(clip)
+    for encoder in found:
+        flat = (token for chunk in chunks[encoder.key] for token, _ in chunk)
+        if any(isinstance(token, Tensor) and len(token) != encoder.width for token in flat):
+            raise InputError(f"An embedding in {text!r} was made for another model. Learn the token again on this one.")
+    (key, tokenizer, _), tokens = found[0], dict[int, Hashable]()
+    for number, chunk in enumerate(chunks[key]):
+        ids = [tuple(token.tolist()) if isinstance(token, Tensor) else token for token, _ in chunk[1:]]
+        tokens.update(enumerate(takewhile(lambda token: token != tokenizer.end_token, ids), number * len(chunk) + 1))
+    return tokens

@@ -15,7 +15,7 @@ from .prompt import Phrase
 
 
 def layer_map(phrase: Phrase, factor: int, q: Tensor, k: Tensor, options: Options) -> maps.LayerMap:
-    flags = prompt.flags(phrase.positions, phrase.context.shape[1], k.shape[1]).to(q.device)
+    flags = prompt.flags(phrase.positions, phrase.length, k.shape[1]).to(q.device)
     return maps.LayerMap(factor, maps.word_shares(q, k, options["n_heads"], flags, patching.grid(options)))
 
 
@@ -28,7 +28,7 @@ def word_map(unet: BaseModel, x: Tensor, sigma: Tensor, phrase: Phrase, concat: 
 
     layers = layer_factors(unet).items()
     readers = {layer: partial(read, factor) for layer, factor in layers if factor in maps.PAPER_FACTORS}
-    passes.read(unet, x, sigma, phrase.context.to(x), passes.DIFFERENTIABLE, concat, kind="attn2", readers=readers)
+    passes.read(unet, x, sigma, phrase.encoded, passes.DIFFERENTIABLE, concat, kind="attn2", readers=readers)
     return maps.soft_map(found, x.shape[2:])[0]
 
 
@@ -45,5 +45,5 @@ def attention_in(model: Model, latent: Tensor, phrase: Phrase, layer: int, at: f
     with passes.loaded(model, latent.shape) as unet:
         x = (unet.process_latent_in(latent.float().cpu()) + sigma * noise).to(model.load_device)
         concat = Canvas(latent, torch.zeros_like(latent[:, 0]), latent).concat(unet, x.device)  # nothing to fill in
-        passes.read(unet, x, sigma, phrase.context.to(x), passes.DIFFERENTIABLE, concat, kind="attn1", readers=readers)
+        passes.read(unet, x, sigma, phrase.encoded, passes.DIFFERENTIABLE, concat, kind="attn1", readers=readers)
         return word_map(unet, x, sigma, phrase, concat).cpu(), pictures[0]

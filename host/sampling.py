@@ -17,7 +17,7 @@ from . import passes
 from .canvas import Canvas
 from .guidance import Guide, Scene, steering
 from .inversion import start_latent
-from .model import Conditioning, Model, Vae, noise_levels, require_sd15
+from .model import Conditioning, Model, Vae, noise_levels, require_supported
 from .passes import Options
 from .progress import Progress
 
@@ -47,7 +47,7 @@ def guided_sampler(canvas: Canvas, guides: Sequence[Guide] = ()) -> comfy.sample
 
     def run(model: Any, x: Tensor, sigmas: Tensor, extra_args: Options, callback: Callback, **_: Any) -> Tensor:
         guider = model.inner_model
-        require_sd15(guider.model_patcher)
+        require_supported(guider.model_patcher)
         _require_start(x, canvas)
         unet, coarse = guider.inner_model, canvas.cells[0].to(x.device)
         if (concat := canvas.concat(unet, x.device)) is not None:

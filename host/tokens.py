@@ -41,13 +41,12 @@ class Objective:
     rows: int  # as many as a backward pass has room for
 
     def loss(self, batch: tokens.Batch, vectors: Tensor) -> Tensor:
-        chunks = [prompt.ending_in(self.clip, tokens.CAPTIONS[number], vectors) for number in batch.captions.tolist()]
-        context = self.clip.cond_stage_model.encode_token_weights({"l": chunks})[0][0].unflatten(0, (len(chunks), -1))
+        prompts = prompt.encode_ending_in(self.clip, [tokens.CAPTIONS[n] for n in batch.captions.tolist()], vectors)
         canvas, sigmas = self.canvas[batch.pictures], batch.sigmas.to(self.device)
         clean = self.unet.process_latent_in(canvas.latents).to(self.device)
         noisy = clean + sigmas.view(-1, 1, 1, 1) * batch.noise.to(clean)
         concat = canvas.concat(self.unet, self.device)
-        denoised = passes.denoise(self.unet, noisy, sigmas, context.to(self.device), passes.DIFFERENTIABLE, concat)
+        denoised = passes.denoise(self.unet, noisy, sigmas, prompts, passes.DIFFERENTIABLE, concat)
         # How far a unit of the network's output moves `denoised`: this makes it an error in noise, or in v.
         unit = self.unet.model_sampling.calculate_denoised(sigmas, torch.ones_like(clean), torch.zeros_like(clean))
         return ((denoised - clean) / unit).square().mean()

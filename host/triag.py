@@ -12,10 +12,11 @@ from ..methods.attention import Source, graft
 from ..methods.cells import Region, latent_region
 from ..methods.ddim import Trajectory
 from ..methods.settings import Settings
-from . import dae, passes, patching, prompt
+from . import dae, passes, patching
 from .memory import batches_pay
-from .model import Layer, Model, attention_layers, layer_at, progress_at, require_text_to_image
+from .model import Layer, Model, attention_layers, grafted_layers, progress_at, require_text_to_image
 from .passes import Options
+from .prompt import Encoded
 
 Recording = dict[Layer, Source]
 Memo = dict[tuple[float, bool], Recording]
@@ -27,7 +28,7 @@ class Branch:
     """An inverted photo, its positive prompt, and the mask that its keys are read in (reference) or around (normal)."""
 
     trajectory: Trajectory
-    context: Tensor
+    prompt: Encoded
     mask: Tensor
 
 
@@ -40,10 +41,10 @@ def patch(
     the reference only once.
     """
     require_text_to_image(model)
-    layer_at(model, settings.first_layer)
+    layers = attention_layers(model), grafted_layers(model, settings.first_layer)
     reference.trajectory.require(normals[0].trajectory.sigmas, normals[0].trajectory.latents)
     defect, *targets = (latent_region(side.mask, side.trajectory.latents.shape[2:]) for side in (reference, *normals))
-    wrapper = _Graft(attention_layers(model), reference, normals, defect, targets, settings, memo)
+    wrapper = _Graft(*layers, reference, normals, defect, targets, settings, memo)
     return patching.wrapped(model, "flawsmith_triag", wrapper)
 
 
@@ -54,7 +55,7 @@ class _SidePass:
     model: BaseModel
     sigma: Tensor
     level: float
-    negative: Tensor | None
+    negative: Encoded | None
     layers: list[Layer]
     warm: bool
     options: Options
@@ -71,18 +72,18 @@ class _SidePass:
                 recording[layer] = lent if inside is None else lent.at(inside.split(patching.grid(options), q).inside)
 
         device = self.sigma.device
-        contexts = [branches[0].context] if self.negative is None else [branches[0].context, self.negative]
-        context = prompt.stack([context.to(device, torch.float32) for context in contexts])
-        x = torch.cat([path.at(self.level) for path in paths]).to(device).repeat(len(context), 1, 1, 1)
+        prompts = [branches[0].prompt] if self.negative is None else [branches[0].prompt, self.negative]
+        x = torch.cat([path.at(self.level) for path in paths]).to(device).repeat(len(prompts), 1, 1, 1)
         readers = {layer: partial(keep, layer) for layer in self.layers}
-        context = context.repeat_interleave(len(paths), dim=0)
-        passes.read(self.model, x, self.sigma[:1], context, self.options, kind="attn1", readers=readers)
+        rows = Encoded.stack(prompts, len(paths), device)
+        passes.read(self.model, x, self.sigma[:1], rows, self.options, kind="attn1", readers=readers)
         return [recordings[branch.trajectory] for branch in branches]
 
 
 @dataclass(frozen=True, eq=False)
 class _Graft:
-    layers: list[Layer]
+    all_layers: list[Layer]
+    late_layers: list[Layer]
     reference: Branch
     normals: Sequence[Branch]
     defect: Region
@@ -102,8 +103,8 @@ class _Graft:
         options = model_options["transformer_options"]
         self.normals[0].trajectory.require(options["sample_sigmas"][:-1], x)  # the last level is never evaluated
         warm = progress_at(model, sigma) < self.settings.warm_start
-        layers = self.layers if warm else self.layers[self.settings.first_layer :]
-        negative = patching.first_context(conds, options, positive=False)
+        layers = self.all_layers if warm else self.late_layers
+        negative = patching.first_prompt(conds, options, positive=False)
         side = _SidePass(model, sigma, float(sigma[0]), negative, layers, warm, passes.back_end(options, x.device))
         reference = self._reference(side)
         normals = side.record(self.normals) if self.settings.normal_branch else []

@@ -29,7 +29,7 @@ class Settings:
     ago_steps: int = 500
     ago_rate: float = 3e-3
     warm_start: float = 0.1
-    first_layer: int = 9
+    first_layer: int = -1  # below 0, chosen from the model's structure: 9 for SD 1.5
     temperature: float = 0.7
     boost: float = 100.0
     boost_start: float = 0.4

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ..host import dae, triag
 from ..host.model import Clip, Conditioning, Model
-from ..host.prompt import context_of, word_positions
+from ..host.prompt import Encoded, word_positions
 from ..methods.ddim import Trajectory
 from ..methods.settings import DEFAULT, Settings
 from . import sockets
@@ -35,9 +35,10 @@ class TriBranchAttention(io.ComfyNode):
                 io.Int.Input(
                     "first_layer",
                     default=DEFAULT.first_layer,
-                    min=0,
+                    min=-1,
                     max=127,
-                    tooltip="After the warm start, layers from this one on are grafted. SD 1.5 has layers 0 to 15.",
+                    tooltip="After the warm start, layers from this one on are grafted. -1 chooses from the model: "
+                    "9 of SD 1.5's 16, as in the paper, and 54 of SDXL's 70.",
                 ),
             ],
             outputs=[io.Model.Output(tooltip="Sample it at the trajectories' noise levels.")],
@@ -58,9 +59,9 @@ class TriBranchAttention(io.ComfyNode):
         first_layer: int,
     ) -> io.NodeOutput:
         flawed = triag.Branch(
-            reference, context_of(reference_prompt), sockets.one_mask(reference_mask, "reference_mask")
+            reference, Encoded.of(reference_prompt), sockets.one_mask(reference_mask, "reference_mask")
         )
-        good = triag.Branch(normal, context_of(normal_prompt), sockets.one_mask(target_mask, "target_mask"))
+        good = triag.Branch(normal, Encoded.of(normal_prompt), sockets.one_mask(target_mask, "target_mask"))
         return io.NodeOutput(
             triag.patch(model, flawed, [good], Settings(warm_start=warm_start, first_layer=first_layer))
         )

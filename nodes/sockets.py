@@ -23,7 +23,7 @@ WindowSocket = io.Custom("FLAWSMITH_WINDOW")
 
 
 def model_input() -> io.Input:
-    return io.Model.Input("model", tooltip="An SD 1.5 model, or the sandbox model. O2MAG cannot use an inpainting one.")
+    return io.Model.Input("model", tooltip="SD 1.5, SDXL or the sandbox model. O2MAG cannot use an inpainting one.")
 
 
 def clip_input() -> io.Input:

@@ -102,6 +102,6 @@ class LearnDefectToken(io.ComfyNode):
         curves = {}
         for stem, learn in wanted.items():
             token = learn()
-            curves[embeddings.store(token.vectors, stem)] = token.losses.tolist()
+            curves[embeddings.store(clip, token.vectors, stem)] = token.losses.tolist()
         plot = loss_plot(curves)[None]
         return io.NodeOutput(*[*curves, job.thing][:2], plot, ui=ui.PreviewImage(plot))

@@ -9,7 +9,7 @@ from ..dataset.sets import DefectSet
 from ..host import capture, prompt, sampling
 from ..host.canvas import Canvas
 from ..host.guidance import AttentionRefinement, Guide, PatternOptimization
-from ..host.model import Checkpoint, Clip, require_sd15
+from ..host.model import Checkpoint, Clip, require_supported
 from ..host.progress import Progress
 from ..host.prompt import Phrase
 from ..methods.settings import DriftSettings
@@ -52,7 +52,7 @@ class DriftRemover:
     def __init__(self, checkpoint: Checkpoint, inputs: DefectSet, job: Job, progress: Progress) -> None:
         assert isinstance(job.settings, DriftSettings)
         self.model, self.clip, self.vae = checkpoint
-        require_sd15(self.model)
+        require_supported(self.model)
         self._settings, self._progress = job.settings, progress
         self.learned = {
             defect: Learned(self.clip, Lessons(checkpoint, inputs, defect, job, 0, progress), job.settings)

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..host import ago, dae, inversion, prompt, sampling, triag
 from ..host.model import Checkpoint, Conditioning, require_text_to_image
 from ..host.progress import Progress
-from ..host.prompt import Phrase
+from ..host.prompt import Encoded, Phrase
 from ..methods.ddim import Trajectory
 from ..methods.settings import Settings
 from .job import Job
@@ -70,7 +70,7 @@ class O2mag:
             noised = partial(inversion.noised, self.model, self._sigmas)
             paths = starts = [noised(latent, task.seed) for latent, task in zip(latents, tasks, strict=True)]
         masks = [task.mask for task in tasks]
-        normals = [triag.Branch(path, plain.context, mask) for path, mask in zip(paths, masks, strict=True)]
+        normals = [triag.Branch(path, plain.encoded, mask) for path, mask in zip(paths, masks, strict=True)]
         model = dae.patch(triag.patch(self.model, branch, normals, settings, memo), masks, plain.positions, settings)
         drawn = sampling.redraw(
             model, starts, masks, positive, self._negative, guidance=settings.guidance, progress=self._progress
@@ -90,7 +90,7 @@ class O2mag:
                 (path,) = inversion.invert(self.model, latent, self._empty, self._sigmas, self._progress)
             else:
                 path = inversion.noised(self.model, self._sigmas, latent, 0)
-            branch = triag.Branch(path, prompt.context_of(self._object), reference.mask)
+            branch = triag.Branch(path, Encoded.of(self._object), reference.mask)
             self._prepared[defect, reference] = _Prepared(positive, branch, {})
         return self._prepared[defect, reference]
 

@@ -30,6 +30,7 @@ class Case:
     tokens = (8, 9, 10)
 
     def __init__(self, model, clip, shape=(16, 16), steps=10):
+        self.scale = model.model.latent_format.scale_factor
         self.model, self.clip, self.steps = model, clip, steps
         self.reference_latent, self.normal_latent = random(1, 1, 4, *shape), random(2, 1, 4, *shape)
         self.positive, self.negative, self.reference_cond, self.normal_cond = random(3, 4, 1, 77, 64)
@@ -39,7 +40,7 @@ class Case:
         self.target_mask[9, 4:] = self.target_mask[10:13, 9:11] = True
 
     def invert(self, z, steps=None):
-        return DDIMInvert.execute(self.model, self.clip, {"samples": z / SCALE}, steps or self.steps).args
+        return DDIMInvert.execute(self.model, self.clip, {"samples": z / self.scale}, steps or self.steps).args
 
     @cached_property
     def reference(self):
@@ -71,7 +72,7 @@ class Case:
         return execute(DualAttentionEnhancement, model=model, **inputs | {"defect": "broken_large"} | changes)[0]
 
     def sample(self, model, **options):
-        return self.sample_latent(model, **options)["samples"] * SCALE
+        return self.sample_latent(model, **options)["samples"] * self.scale
 
     def sample_latent(
         self, model, *, cfg=7.5, sampler=None, sigmas=None, noise=None, start=None, guider=None, **prompts

@@ -4,7 +4,7 @@ import comfy.model_management
 import comfy.sd
 import pytest
 import torch
-from models import random, relative_error
+from models import encoded, random, relative_error
 
 from flawsmith.benchmarks import literal
 from flawsmith.benchmarks.full_size import random_weights
@@ -62,7 +62,7 @@ def test_agos_gradient_with_a_lora_loaded_and_offloaded(weights, true_gradient, 
     model = comfy.sd.load_lora_for_models(stock.checkpoint_from(weights, dtype).model, None, lora, 1.0, 0.0)[0]
     for state in ("loaded", "offloaded"):
         with passes.loaded(model, LATENT.shape, backward=True) as unet:
-            objective = ago.Objective(unet, LATENT.cuda(), NEGATIVE.cuda(), 7.5)
+            objective = ago.Objective(unet, LATENT.cuda(), encoded(POSITIVE), encoded(NEGATIVE), 7.5)
             error = relative_error(objective(POSITIVE.cuda(), noise_levels(model)[400], NOISE)[1], true_gradient)
         print(f"{state}, {model.loaded_size() / model.model_size():.0%} on the GPU: relative error {error:.1e}")
         assert error < limit

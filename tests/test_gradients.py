@@ -10,7 +10,17 @@ import comfy.sd
 import pytest
 import torch
 from graph import execute
-from models import conditioning, narrow_model, random, relative_error, watching
+from models import (
+    LORA_LAYERS,
+    bare_unet,
+    conditioning,
+    encoded,
+    narrow_model,
+    random,
+    relative_error,
+    watching,
+    with_lora,
+)
 
 from flawsmith.benchmarks import literal
 from flawsmith.dataset import samples
@@ -25,28 +35,12 @@ from flawsmith.synthesis.focus import resize
 TIMESTEP = 400
 LATENT, NOISE = random(1, 2, 1, 4, 16, 16)
 POSITIVE, NEGATIVE = random(2, 2, 1, 77, 64)
-LORA_LAYERS = ("output_blocks.5.1.transformer_blocks.0.attn2.to_v", "middle_block.1.transformer_blocks.0.attn1.to_q")
-
-
-def lora_factors(layer):
-    width = 64 if "attn2" in layer else 128
-    return random(3, 128, 4) / 4, random(4, 4, width) / 4
-
-
-def with_lora(model):
-    tensors = {
-        f"lora_unet_{layer.replace('.', '_')}.lora_{side}.weight": factor
-        for layer in LORA_LAYERS
-        for side, factor in zip(("up", "down"), lora_factors(layer), strict=True)
-    }
-    return comfy.sd.load_lora_for_models(model, None, tensors, 1.0, 0.0)[0]
+PROMPTS = encoded(POSITIVE), encoded(NEGATIVE)
 
 
 def true_gradient(*, lora=False):
     with torch.inference_mode(False), torch.enable_grad():
-        unet = narrow_model().model.diffusion_model
-        for layer in LORA_LAYERS if lora else ():
-            unet.get_submodule(layer).weight.data += torch.matmul(*lora_factors(layer))
+        unet = bare_unet(lora=lora)
         context, alpha = POSITIVE.clone().requires_grad_(), literal.ALPHAS[TIMESTEP]
         z = alpha.sqrt() * LATENT + (1 - alpha).sqrt() * NOISE
         negative, positive = (literal.predict(unet, z, TIMESTEP, row) for row in (NEGATIVE, context))
@@ -55,7 +49,7 @@ def true_gradient(*, lora=False):
 
 def product_gradient(model):
     with passes.loaded(model, LATENT.shape, backward=True) as unet:
-        return ago.Objective(unet, LATENT, NEGATIVE, 7.5)(POSITIVE, noise_levels(model)[TIMESTEP], NOISE)[1]
+        return ago.Objective(unet, LATENT, *PROMPTS, 7.5)(POSITIVE, noise_levels(model)[TIMESTEP], NOISE)[1]
 
 
 @contextmanager
@@ -95,12 +89,17 @@ def test_in_fp16(compute):
     assert relative_error(product_gradient(model), true_gradient(lora=True)) < 0.03
 
 
+def test_in_bf16():
+    model = with_lora(narrow_model(dtype=torch.bfloat16))
+    assert relative_error(product_gradient(model), true_gradient(lora=True)) < 0.2
+
+
 def test_with_offloaded_weights_and_a_lora():
     model = with_lora(narrow_model())
     model.patch_model(torch.device("cpu"), lowvram_model_memory=1)
     assert model.model.model_lowvram
     assert model.model.diffusion_model.get_submodule(LORA_LAYERS[0]).weight_function  # patched at each use
-    gradient = ago.Objective(model.model, LATENT, NEGATIVE, 7.5)(POSITIVE, noise_levels(model)[TIMESTEP], NOISE)[1]
+    gradient = ago.Objective(model.model, LATENT, *PROMPTS, 7.5)(POSITIVE, noise_levels(model)[TIMESTEP], NOISE)[1]
     assert relative_error(gradient, true_gradient(lora=True)) < 1e-4
 
 
@@ -152,7 +151,12 @@ def test_the_node_lowers_the_loss_and_changes_nothing_else(sandbox, inputs):
     optimised = execute(OptimizePrompt, steps=60, learning_rate=0.02, **inputs)[0]
 
     def held_out_loss(context):
-        objective = ago.Objective(sandbox.model.model, inputs["latent"]["samples"], inputs["negative"][0][0], 7.5)
+        objective = ago.Objective(
+            sandbox.model.model,
+            inputs["latent"]["samples"],
+            *(encoded(inputs[side][0][0]) for side in ("positive", "negative")),
+            7.5,
+        )
         levels = noise_levels(sandbox.model)
         return sum(objective(context, levels[t], random(t, 1, 4, 16, 16))[0] for t in range(50, 1000, 75))
 

@@ -7,7 +7,7 @@ import comfy.samplers
 import pytest
 import torch
 from graph import SCALE, Case
-from models import conditioning, narrow_model, relative_error
+from models import conditioning, encoded, narrow_model, relative_error
 from safetensors.torch import load_file
 
 from flawsmith.benchmarks import literal
@@ -53,8 +53,8 @@ def test_every_stored_step(case, model):
         latents[case.steps] = stored
         return ddim.Trajectory(sigmas, latents * ddim.spread(sigmas).view(-1, 1, 1, 1))
 
-    reference = triag.Branch(trajectory(case.reference_at), case.reference_cond, case.reference_mask > 0.5)
-    normal = triag.Branch(trajectory(case.normal_at), case.normal_cond, case.target_mask > 0.5)
+    reference = triag.Branch(trajectory(case.reference_at), encoded(case.reference_cond), case.reference_mask > 0.5)
+    normal = triag.Branch(trajectory(case.normal_at), encoded(case.normal_cond), case.target_mask > 0.5)
     patched = dae.patch(
         triag.patch(model, reference, [normal], DEFAULT), [normal.mask], case.defect_tokens.tolist(), DEFAULT
     )
@@ -75,7 +75,9 @@ def test_every_stored_step(case, model):
 
 def test_ago_gradient(case, model):
     with passes.loaded(model, case.reference_latent.shape, backward=True) as unet:
-        objective = ago.Objective(unet, case.reference_latent, case.negative, DEFAULT.guidance)
+        objective = ago.Objective(
+            unet, case.reference_latent, encoded(case.positive), encoded(case.negative), DEFAULT.guidance
+        )
         loss, gradient = objective(case.positive, noise_levels(model)[int(case.ago_timestep)], case.ago_noise)
     check("AGO loss", loss, case.ago_loss)
     check("AGO gradient", gradient, case.ago_gradient)

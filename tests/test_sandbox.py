@@ -56,7 +56,7 @@ def test_the_defect_words_attention_lands_on_the_defect(sandbox, word):
 
     x = sandbox.vae.encode(image) + sigma * random(0, 1, 4, 32, 32)
     patches = {"patches_replace": {"attn2": dict.fromkeys(attention_layers(sandbox.model), capture)}}
-    passes.denoise(sandbox.model.model, x, sigma, prompt.encode(sandbox.clip, text)[0][0], patches)
+    passes.denoise(sandbox.model.model, x, sigma, prompt.Encoded.of(prompt.encode(sandbox.clip, text)), patches)
     heat, defect = torch.stack(maps).mean(0), touched(mask[0] > 0, (16, 16))
     assert heat[defect].mean() > 3 * heat[~defect].mean()
 

@@ -38,7 +38,7 @@ def test_the_loss_is_the_noise_error_and_its_gradient_is_right(sandbox, rows):
     def written_out(vectors):
         errors, extra = [], torch.cat([canvas.cells[None], canvas.blanked * SCALE], 1)
         for caption, sigma, noise in zip(batch.captions, batch.sigmas, batch.noise, strict=True):
-            context = clip.encode_from_tokens({"l": [prompt.ending_in(clip, CAPTIONS[caption], vectors)]})
+            context = clip.encode_from_tokens(prompt.ending_in(clip, [CAPTIONS[caption]], vectors))
             z = (canvas.latents * SCALE + sigma * noise) / (1 + sigma**2).sqrt()
             t = int((noise_levels(model) - sigma).abs().argmin())
             errors.append(literal.predict(model.model.diffusion_model, torch.cat([z, extra], 1), t, context) - noise)
@@ -76,15 +76,15 @@ def test_several_boxes_and_no_good_photos(inputs, embeddings):
     assert [file.name for file in embeddings.iterdir()] == ["rust.safetensors"]
 
 
-def test_no_embedding_is_ever_replaced_or_hidden(embeddings):
+def test_no_embedding_is_ever_replaced_or_hidden(sandbox, embeddings):
     (embeddings / "mine").mkdir(parents=True)
     (embeddings / "mine" / "Dent.pt").write_text("mine")
     first, second = random(0, 2, 1, 64)
-    assert [store(vectors, "crack") for vectors in (first, second, first, second)] == [
+    assert [store(sandbox.clip, vectors, "crack") for vectors in (first, second, first, second)] == [
         "embedding:crack",
         "embedding:crack_2",
     ] * 2
-    assert store(first, "dent") == "embedding:dent_2"
+    assert store(sandbox.clip, first, "dent") == "embedding:dent_2"
     assert torch.equal(load_file(embeddings / "crack.safetensors")["emb_params"], first)
 
 

@@ -38,9 +38,9 @@ class _Attention:
     places: Tensor  # (B, 2, H, W): where the object's and the defect's words should attend
     word_losses: list[Tensor] = field(default_factory=list)
 
-    def self_attention(self, layer: int, q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
+    def self_attention(self, late: bool, q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
         heads, grid = options["n_heads"], patching.grid(options)
-        active = [row for row, warm in self.grafted.items() if warm or layer >= DEFAULT.first_layer]
+        active = [row for row, warm in self.grafted.items() if warm or late]
         if not active:
             return attend(q, k, v, heads)
         rows = list(zip(q.split(1), k.split(1), v.split(1), strict=True))
@@ -66,8 +66,9 @@ class _Attention:
             self.word_losses.append((cross_entropy.mean(2) * self.flags.amax(2)).mean())
         return attend(q, k, v, heads, bias=((places[:, 1, :, None] > 0) * self.bias[:, None])[:, None])
 
-    def options(self, layers: Sequence[host_model.Layer]) -> dict[str, Any]:
-        own = {layer: partial(_in_float32, partial(self.self_attention, number)) for number, layer in enumerate(layers)}
+    def options(self, model: host_model.Model) -> dict[str, Any]:
+        layers, late = host_model.attention_layers(model), host_model.grafted_layers(model, DEFAULT.first_layer)
+        own = {layer: partial(_in_float32, partial(self.self_attention, layer in late)) for layer in layers}
         cross = dict.fromkeys(layers, partial(_in_float32, self.cross_attention))
         return {"patches_replace": {"attn1": own, "attn2": cross}}
 
@@ -142,7 +143,7 @@ def losses(
             torch.cat([noisy / scale, extra], dim=1),
             timestep.to(device),
             context,
-            transformer_options=attention.options(host_model.attention_layers(model)),
+            transformer_options=attention.options(model),
         )
     # A leftover at low noise makes a large target; damp those rows, so that they do not drown the rest.
     weight = (1 + _DEFECT_WEIGHT * torch.where(doing("inpaint"), holes, cells[:, None])) / (1 + (leftover / sigma) ** 2)

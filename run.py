@@ -5,6 +5,7 @@ python run.py ui [ARGUMENTS]     open ComfyUI with the pack and samples in place
 python run.py test [ARGUMENTS]   run the tests
 python run.py test-readers       read exports back with anomalib and Ultralytics, which it installs
 python run.py lint               run ruff, mypy and the import rules
+python run.py manual             write the help pages and docs/nodes.md from the nodes
 python run.py train [ARGUMENTS]  train the sandbox model
 python run.py bench NAME ...     run a benchmark
 python run.py generate ...       anything else goes to the flawsmith command
@@ -54,8 +55,8 @@ PACK = (
     "methods",
     "dataset",
 )
-PACK_DATA = ("sandbox", "samples", "workflows")
-TOOLS = ("training", "benchmarks")
+PACK_DATA = ("sandbox", "samples", "workflows", "web")
+TOOLS = {"train": "training", "bench": "benchmarks", "manual": "manual.py"}
 MODEL_FOLDERS = ("checkpoints", "vae", "vae_approx", "loras", "embeddings", "controlnet")
 
 
@@ -143,15 +144,11 @@ def copy_pack(target: Path, names: tuple[str, ...]) -> None:
 
 
 def lay_out_server(host: Path, base: Path) -> list[str]:
-    """Put the pack and samples under `base`, and return the arguments that start ComfyUI there, on loopback.
+    """Put the pack under `base`, and return the arguments that start ComfyUI there, on loopback.
 
     The host's own folder lends its models, and is not written to.
     """
     copy_pack(base / "custom_nodes" / "flawsmith", PACK + PACK_DATA)
-    (base / "input").mkdir(exist_ok=True)
-    for photo in (ROOT / "samples").rglob("*.png"):
-        if not (base / "input" / photo.name).exists():
-            shutil.copy(photo, base / "input")
     paths = base / "model_paths.yaml"
     models = {"base_path": str(host / "models")} | {name: name for name in MODEL_FOLDERS}
     paths.write_text(json.dumps({"host": models}), encoding="utf-8")
@@ -171,7 +168,7 @@ def ui(host: Path, arguments: list[str]) -> int:
 
 def lint() -> int:
     """mypy and import-linter take a package's name from its folder, so they read a copy named flawsmith."""
-    copy_pack(HOME / "lint" / "flawsmith", PACK + TOOLS)
+    copy_pack(HOME / "lint" / "flawsmith", (*PACK, *TOOLS.values()))
     for name in ("pyproject.toml", "run.py"):
         shutil.copy(ROOT / name, HOME / "lint")
     results = [
@@ -198,10 +195,13 @@ def main(arguments: list[str]) -> int:
     os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**31))
     if command == "test-readers":
         command, rest = "test", ["--readers", "tests/test_readers.py", *rest]
+    if command == "test" and not rest:  # one process to a core
+        os.environ["OMP_NUM_THREADS"] = "1"
+        rest = ["--numprocesses", str(min(os.cpu_count() or 1, 4)), "--dist", "loadfile"]
     if command == "test":
         return call(PROGRAMS / "pytest", "-c", ROOT / "pyproject.toml", *rest, cwd=ROOT)
-    if command in ("train", "bench"):
-        return call(PYTHON, "-I", "-m", "flawsmith.training" if command == "train" else "flawsmith.benchmarks", *rest)
+    if command in TOOLS:
+        return call(PYTHON, "-I", "-m", f"flawsmith.{TOOLS[command].removesuffix('.py')}", *rest)
     return call(PROGRAMS / "flawsmith", command, *rest)
 
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from types import SimpleNamespace
 
 import torch
@@ -174,15 +175,14 @@ def measure(effort: Effort, cases: list[str], vram: tuple[float, float]) -> dict
 
     with _card(vram[0], peaks, "generating"):
         stock.plain_image(checkpoint, 1)
-        runs = [
-            _timed(lambda: stock.plain_image(checkpoint, effort.steps), host_unet, scale)
-            for _ in range(3 if effort.images > 1 else 1)
-        ]
-        note("plain", min(runs))
+        for name, fused in (("plain", False), ("plain_fused", True)):
+            plain = partial(stock.plain_image, checkpoint, effort.steps, fused=fused)
+            note(name, min(_timed(plain, host_unet, scale) for _ in range(3 if effort.images > 1 else 1)))
         for name in (name for name in images if name in cases):
             settings, sharing, factor = images[name]
             note(name, _image_seconds(checkpoint, settings, effort.images, sharing, factor))
     results = {name: round(seconds[name] / seconds["plain"], 3) for name in images if name in seconds}
+    results |= {f"{name}_against_fused": round(seconds[name] / seconds["plain_fused"], 3) for name in results}
     if "ago" in cases:
         with _card(vram[1], peaks, "ago"):
             note("ago", _ago_seconds(checkpoint, effort.ago_steps))

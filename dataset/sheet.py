@@ -1,16 +1,19 @@
 """The contact sheet. A strip shows the real defect, the good photo and the result close up, then the whole result."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageOps
+from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont, ImageOps
 from torch import Tensor
 
+from ..errors import InputError
 from .masks import bounds
 from .photos import Photo
 
 STRIPS = 24
+MAX_GRID_PIXELS = 100_000_000
 _SIDE = 192
 _GAP = 10
 _CAPTION = 18
@@ -66,6 +69,21 @@ def contact_sheet(strips: Sequence[Image.Image], columns: int = 2) -> Photo:
     for number, image in enumerate(strips):
         sheet.paste(image, (number % columns * width + _GAP // 2, number // columns * height))
     return Photo(np.array(sheet))
+
+
+def labelled_grid(runs: Sequence[tuple[str, Sequence[Photo]]], side: int) -> Photo:
+    """A column for each run's pictures. Runs of one picture wrap, so that the grid is about square."""
+    rows, first = max(len(photos) for _, photos in runs), runs[0][1][0]
+    height, width = (max(1, round(one * side / max(first.size))) for one in first.size)
+    if len(runs) * rows * height * width > MAX_GRID_PIXELS:
+        raise InputError(f"{len(runs) * rows} pictures of {side} px are too many for one grid. Make size smaller.")
+    font, top, columns = ImageFont.load_default(max(side // 16, 12)), max(side // 10, _CAPTION), []
+    for label, photos in runs:
+        columns.append(column := Image.new("RGB", (width, top + rows * (height + _GAP) - _GAP), _PAPER))
+        ImageDraw.Draw(column).text((2, top // 2), " ".join(label.split()), "white", font, anchor="lm")
+        for row, photo in enumerate(photos):
+            column.paste(ImageOps.pad(photo.image(), (width, height)), (0, top + row * (height + _GAP)))
+    return contact_sheet(columns, len(runs) if rows > 1 else math.ceil(math.sqrt(len(runs))))
 
 
 def stacked(pictures: Sequence[Photo]) -> Photo:

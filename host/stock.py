@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from . import prompt
 from .model import Checkpoint
+from .passes import back_end
 from .sandbox import SD15_TOPOLOGY
 
 UNET = "model.diffusion_model."
@@ -50,9 +51,12 @@ def bare_unet(weights: dict[str, Tensor]) -> nn.Module:
         return unet.to(comfy.model_management.get_torch_device()).requires_grad_(False)
 
 
-def plain_image(checkpoint: Checkpoint, steps: int) -> Tensor:
-    """What KSampler and VAE Decode do for one guided 512 px image."""
+def plain_image(checkpoint: Checkpoint, steps: int, *, fused: bool = False) -> Tensor:
+    """What KSampler and VAE Decode do for one guided 512 px image. `fused` replaces the host's slower CPU attention."""
     model, clip, vae = checkpoint
+    if fused:
+        model = model.clone()
+        model.model_options["transformer_options"].update(back_end({}, model.load_device))
     prompts, latent = [prompt.encode(clip, text) for text in ("a photo", "")], torch.zeros(1, 4, 64, 64)
     noise = comfy.sample.prepare_noise(latent, 0)
     return vae.decode(

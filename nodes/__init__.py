@@ -1,7 +1,14 @@
-"""Node schemas and tooltips; no arithmetic."""
+"""Node schemas and tooltips; no arithmetic.
+
+A node's docstring is for users: `run.py manual` makes its help page and its part of docs/nodes.md from it.
+"""
+
+import logging
 
 from comfy_api.latest import ComfyExtension, io
 
+from ..dataset import samples
+from ..host import places
 from .attention import DualAttentionEnhancement, TriBranchAttention
 from .ddim import BackgroundSampler, DDIMInvert
 from .evaluate import EvaluateDataset
@@ -14,6 +21,7 @@ from .placing import AugmentPhotos, PlaceDefects
 from .prompt import OptimizePrompt
 from .sandbox import SamplePhotos, SandboxLoader
 from .sets import LoadDefectSet, MakeDefectSet
+from .sweep import LabelledGrid, SweepSetting
 from .synthesize import SynthesizeDefects
 from .tokens import LearnDefectToken
 
@@ -44,6 +52,8 @@ NODES: list[type[io.ComfyNode]] = [
     SaveDataset,
     RemakeSample,
     EvaluateDataset,
+    SweepSetting,
+    LabelledGrid,
     SandboxLoader,
     SamplePhotos,
 ]
@@ -51,4 +61,9 @@ NODES: list[type[io.ComfyNode]] = [
 
 class Flawsmith(ComfyExtension):
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
+        """Load Image reads only the input folder, so the workflows' pictures go there. 0.3.75 calls no `on_load`."""
+        try:
+            samples.copy_to(places.input_folder())
+        except OSError as error:
+            logging.warning("Flawsmith's workflows will open without their sample pictures: %s", error)
         return NODES

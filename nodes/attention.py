@@ -12,6 +12,22 @@ from . import sockets
 
 
 class TriBranchAttention(io.ComfyNode):
+    """It stacks with Dual-Attention Enhancement in either order, and a second node of one kind replaces the first.
+    Other packs' attention patches and ControlNets keep their effect on the sampled image; the two side branches see
+    only LoRAs. Area conditioning is refused.
+
+    It needs the trajectories' own noise levels, and refuses others before any work. Sample it in one of three ways:
+
+    - SamplerCustomAdvanced with DDIM Sampler (Keep Background), DisableNoise, and DDIM Invert's sigmas and start
+      latent.
+    - The same with any stock sampler. The background may then drift.
+    - KSampler (Advanced) with `add_noise` off, `ddim_uniform`, and the same steps, a divisor of 1000. It may drift
+      here too.
+
+    Where a sampler evaluates between two levels, the side branches are interpolated. KSampler alters the schedule
+    for `dpm_2` and `uni_pc`, so use those through KSamplerSelect.
+    """
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -68,6 +84,8 @@ class TriBranchAttention(io.ComfyNode):
 
 
 class DualAttentionEnhancement(io.ComfyNode):
+    """Alone it only boosts the word, since `temperature` acts on Tri-Branch Attention's graft."""
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(

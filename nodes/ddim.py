@@ -16,6 +16,10 @@ from . import sockets
 
 
 class DDIMInvert(io.ComfyNode):
+    """Invert the defect photo's window and the good photo's with the same model and steps. It sees LoRAs, but not
+    ControlNets or other patches.
+    """
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -54,6 +58,8 @@ class DDIMInvert(io.ComfyNode):
 
 
 class BackgroundSampler(io.ComfyNode):
+    """It refuses any sigmas but the trajectory's, and a start latent with noise added, before any work."""
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(

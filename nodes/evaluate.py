@@ -11,6 +11,10 @@ from . import sockets
 
 
 class EvaluateDataset(io.ComfyNode):
+    """[Evaluating](evaluating.md) explains its figures. It needs `pip install matplotlib timm torchmetrics` in
+    ComfyUI's Python.
+    """
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         default = report.Protocol()

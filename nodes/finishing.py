@@ -46,6 +46,10 @@ def _samples(images: Tensor, labels: Tensor, good_photos: Tensor) -> Iterator[tu
 
 
 class CheckLabels(io.ComfyNode):
+    """It [checks](placing.md#checking-labels) results from any sampler. A change that spills over a label joins it, and
+    one elsewhere is undone.
+    """
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -91,6 +95,8 @@ class CheckLabels(io.ComfyNode):
 
 
 class ContactSheet(io.ComfyNode):
+    """Generate Dataset writes the same sheet into its folder."""
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -122,6 +128,8 @@ class ContactSheet(io.ComfyNode):
 
 
 class SaveDataset(io.ComfyNode):
+    """It writes one type in [any format](datasets.md#formats). Other samples into a used folder are refused."""
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(

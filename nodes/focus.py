@@ -16,6 +16,8 @@ from . import sockets
 
 
 class MaskToBox(io.ComfyNode):
+    """Put it before Focus on Defect, for the real defect and the target alike."""
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -33,6 +35,15 @@ class MaskToBox(io.ComfyNode):
 
 
 class FocusOnDefect(io.ComfyNode):
+    """The zoom makes the defect fill 8% of a square window. It is lowered until the defect fits at any turn, and never
+    goes past one latent cell for each photo pixel. With `focus` off, the whole frame is scaled to the model's area
+    and keeps its shape.
+
+    Windows snap to a grid of a quarter of their side, so nearby masks share one. A target mask wider than the window
+    is an error: set `zoom` lower on the defect photo's node. Synthesize Defects and Generate Dataset zoom out for
+    such a mask themselves.
+    """
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -89,6 +100,15 @@ class FocusOnDefect(io.ComfyNode):
 
 
 class PasteBack(io.ComfyNode):
+    """It adds to the photo the difference between the generated window and the same window after the VAE alone, less
+    any colour shift round the mask. So the VAE's error never reaches the photo, and fine texture stays under a faint
+    defect. The change fades in from the mask's edge over at most 6 px, and the label is [what visibly
+    changed](placing.md#checking-labels).
+
+    A line finer than the model can draw comes out as a wide, pale band. Synthesize Defects and Generate Dataset
+    gather that band's change back into the mask, up to the real defect's contrast.
+    """
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(

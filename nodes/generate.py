@@ -13,6 +13,10 @@ from . import sockets
 
 
 class GenerateDataset(io.ComfyNode):
+    """It holds no [dataset](datasets.md) in memory, so a job may be of any length. Other settings, photos or weights
+    into a used folder are refused. The folder cannot lie outside ComfyUI's output folder.
+    """
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -93,6 +97,10 @@ class GenerateDataset(io.ComfyNode):
 
 
 class RemakeSample(io.ComfyNode):
+    """It needs only the dataset, which keeps a copy of its inputs, and the model that made it. Other weights are
+    refused.
+    """
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(

@@ -46,6 +46,11 @@ def _guidance_output() -> io.Output:
 
 
 class AttentionRefinement(io.ComfyNode):
+    """Chain AAR and APO through `guidance`, in any order and number, into either Flawsmith sampler. A stock sampler
+    cannot run them, because a model patch cannot move its latent. AAR's passes see LoRAs, but not ControlNets or
+    other patches.
+    """
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -80,6 +85,8 @@ class AttentionRefinement(io.ComfyNode):
 
 
 class PatternOptimization(io.ComfyNode):
+    """It needs no UNet pass, and works in either Flawsmith sampler."""
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -112,6 +119,10 @@ class PatternOptimization(io.ComfyNode):
 
 
 class GuidedSampler(io.ComfyNode):
+    """It takes any sigmas. It gives an inpainting model the mask and the blanked picture itself, as every latent cell
+    that the mask touches, so a 1 px line survives and InpaintModelConditioning is not needed.
+    """
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(

@@ -33,6 +33,11 @@ def _phrase_inputs(prompt_tooltip: str) -> list[io.Input]:
 
 
 class CaptureAttention(io.ComfyNode):
+    """It keeps one step's maps with the latent that the sampler returns, so cached and re-queued results keep their
+    own. The sampler must have one positive prompt, of the same text; an AGO-optimised one counts. DAE's boost is not
+    in the maps.
+    """
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -59,6 +64,13 @@ class CaptureAttention(io.ComfyNode):
 
 
 class AttentionToMask(io.ComfyNode):
+    """A node between the sampler and this one drops the maps.
+
+    It fills holes, and drops specks, of under two cells of the finest layer read. A larger hole stays, and so does a
+    speck that is a quarter of the largest piece or more. Any map that is not flat has a peak, even if no defect was
+    drawn, so pass the label through Paste Back, which keeps only what changed.
+    """
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -108,6 +120,8 @@ class AttentionToMask(io.ComfyNode):
 
 
 class ViewAttention(io.ComfyNode):
+    """It needs no sampler. It noises each image, whole and scaled to the model's area, and runs the model on it."""
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(

@@ -19,6 +19,10 @@ _SHOWN = 8
 
 
 class PlaceDefects(io.ComfyNode):
+    """By default a defect lands on the part, and on [the kind of place](placing.md) where the real one lay. The part is
+    found only on a plain backdrop: on a cluttered one, connect `allowed`.
+    """
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         default = Placement()
@@ -96,6 +100,8 @@ class PlaceDefects(io.ComfyNode):
 
 
 class AugmentPhotos(io.ComfyNode):
+    """Switch on only [moves](placing.md#augmenting) that real photos from your line could show."""
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(

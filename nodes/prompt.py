@@ -12,6 +12,10 @@ from . import sockets
 
 
 class OptimizePrompt(io.ComfyNode):
+    """The result is [cached by content](datasets.md#long-jobs), so a photo and a prompt are paid for once. It sees
+    LoRAs, but not ControlNets or other patches.
+    """
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(

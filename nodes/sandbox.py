@@ -8,6 +8,8 @@ from ..host import sandbox
 
 
 class SandboxLoader(io.ComfyNode):
+    """Connect [it](sandbox.md) in place of Load Checkpoint in any Flawsmith workflow."""
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -33,6 +35,8 @@ class SandboxLoader(io.ComfyNode):
 
 
 class SamplePhotos(io.ComfyNode):
+    """Load Defect Set gives the same pictures when its folder is left empty."""
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(

@@ -31,6 +31,10 @@ def _stamp(*texts: str | None) -> object:
 
 
 class LoadDefectSet(io.ComfyNode):
+    """A defect set holds file names and settings. It passes through Augment Photos and Place Defects to Generate
+    Dataset. No path or link in [the folder](inputs.md) may lead out of ComfyUI's input folder.
+    """
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -85,6 +89,8 @@ class LoadDefectSet(io.ComfyNode):
 
 
 class MakeDefectSet(io.ComfyNode):
+    """Chain several through `add_to`, one for each type of defect."""
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(

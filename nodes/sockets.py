@@ -85,9 +85,9 @@ def method_input(*, optional: bool = False) -> io.Input:
 
 def preset_input(default: str, *, optional: bool = False) -> io.Input:
     tooltip = (
-        "For o2mag. auto: paper, or blended for the sandbox model. paper: as its authors run it. "
-        "seeded: start part-way down, from the real defect warped into the "
-        "mask. fast: seeded, in a few steps and with no AGO. blended: fast, keeping more of the real defect."
+        "For o2mag. auto: paper, or blended for the sandbox model. paper: as its authors run it. seeded: start "
+        "part-way down, from the real defect warped into the mask. fast: seeded, in a few steps and with no AGO. "
+        "blended: fast, keeping more of the real defect."
     )
     return io.Combo.Input("preset", options=[AUTO, *PRESETS], default=default, optional=optional, tooltip=tooltip)
 

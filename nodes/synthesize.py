@@ -19,6 +19,17 @@ MAX_BATCH_PIXELS = 500_000_000  # 8 GB of images and labels
 
 
 class SynthesizeDefects(io.ComfyNode):
+    """`method` is [O2MAG or DriftRemover](choosing.md); the second learns its good token from the first 8 good photos,
+    and saves no token. Every sample keeps three promises:
+
+    1. It has its good photo's size, and is grey if that was grey. Every pixel outside its label is that photo's own.
+    2. Its label is 0 or 1, is not empty, and covers a change that is really there.
+    3. Up to rounding, it depends only on the inputs, the seed and its index.
+
+    It [places and checks](placing.md) as Generate Dataset does, with the default shape and place. The result is held
+    in memory, so `count` times a photo's pixels may not pass 500 million. Generate Dataset writes as it goes.
+    """
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(

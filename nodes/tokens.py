@@ -17,6 +17,12 @@ from . import sockets
 
 
 class LearnDefectToken(io.ComfyNode):
+    """It takes full-size photos and focuses them itself. It saves `NAME.safetensors` and `NAME_good.safetensors` in
+    ComfyUI's embeddings folder, each holding one tensor of vectors x width, `emb_params`, or for SDXL two, `clip_l`
+    and `clip_g`. A name may get a number, so connect the output rather than typing it. Cancel keeps a token that was
+    already finished.
+    """
+
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(

@@ -1,5 +1,6 @@
 """A whole job on disk: making a dataset, finishing one, and making one of its samples again."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
@@ -30,10 +31,14 @@ def generate(checkpoint: Checkpoint, name: str, writer: DatasetWriter, job: Job,
     shared |= {"checkpoint": name, "inpainting": is_inpainting(checkpoint.model)}
     done = writer.done()
     wanted = [(defect, index) for index in indexes for defect in inputs.defects if (defect, index) not in done]
-    with closing(writer):
+    with closing(writer), ThreadPoolExecutor(1) as saver:  # a sample is saved while the next is drawn
+        saving = saver.submit(lambda: None)
         for made in synthesizer.samples(wanted):
             text = {"prompt": job.prompt(made.defect)} if isinstance(job.settings, Settings) else {}
-            writer.add(made.defect, made.index, made.good, (made.photo, made.label), made.record | text | shared)
+            sample, record = (made.photo, made.label), made.record | text | shared
+            saving.result()
+            saving = saver.submit(writer.add, made.defect, made.index, made.good, sample, record)
+        saving.result()
     there = len(indexes) * len(inputs.defects) - len(wanted)
     earlier = f"; {there} {'was' if there == 1 else 'were'} there already" * bool(there)
     return f"Made {len(wanted)} sample{'s' * (len(wanted) != 1)}{earlier}. {tally(synthesizer.rejected)}"

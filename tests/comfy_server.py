@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -17,6 +18,11 @@ from PIL import Image
 
 ROOT = Path(__file__).parents[1]
 WIDGET_TYPES = ("INT", "FLOAT", "STRING", "BOOLEAN", "COMBO")
+WORKFLOWS = sorted(file.name for file in (ROOT / "workflows").glob("*.json"))
+
+
+def workflow(name):
+    return json.loads((ROOT / "workflows" / name).read_text(encoding="utf-8"))
 
 
 def import_file(file):
@@ -29,11 +35,14 @@ run = import_file(ROOT / "run.py")
 
 
 @contextmanager
-def serving(base):
+def serving(base, *, installed=False):
+    """If the pack is `installed` in `base`/custom_nodes already, that is the only one."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     command = [sys.executable, *run.lay_out_server(Path(os.environ["COMFYUI_PATH"]), base), "--cpu", f"--port={port}"]
+    if installed:
+        shutil.rmtree(base / "custom_nodes" / "flawsmith")
     place = {"cwd": base, "env": os.environ | {"FLAWSMITH_CACHE": str(base / "cache")}}
     with (base / "log.txt").open("wb") as log, subprocess.Popen(command, stdout=log, stderr=log, **place) as process:
         try:
@@ -91,21 +100,27 @@ class Server:
 
     def prompt_from(self, name):
         """What the editor would queue for a shipped workflow. Fails where it has drifted from the node schemas."""
-        workflow = json.loads((ROOT / "workflows" / name).read_text(encoding="utf-8"))
-        schemas = self.request("object_info")
-        sources = {link[0]: [str(link[1]), link[2]] for link in workflow["links"]}
+        saved, schemas = workflow(name), self.request("object_info")
+        sources = {link[0]: [str(link[1]), link[2]] for link in saved["links"]}
         prompt = {}
-        for node in workflow["nodes"]:
+        for node in saved["nodes"]:
             if node["type"] == "Note":
                 continue
             declared = schemas[node["type"]]["input"]
             values, inputs = list(node.get("widgets_values", [])), {}
             for key, (kind, *options) in (declared["required"] | declared.get("optional", {})).items():
-                if isinstance(kind, list) or kind in WIDGET_TYPES:
+                if (isinstance(kind, list) or kind in WIDGET_TYPES) and not (options and options[0].get("forceInput")):
                     inputs[key] = values.pop(0)
                     if options and options[0].get("control_after_generate"):
                         values.pop(0)
             assert values == (["image"] if "LoadImage" in node["type"] else []), node["type"]  # the upload button
+            if node["type"].startswith("Flawsmith"):
+                assert [slot["name"] for slot in node["inputs"] if "widget" in slot] == list(inputs)
+                assert {slot["name"] for slot in node["inputs"]} == {
+                    *declared["required"],
+                    *declared.get("optional", ()),
+                }
+                assert [slot["name"] for slot in node["outputs"]] == schemas[node["type"]]["output_name"]
             inputs |= {slot["name"]: sources[slot["link"]] for slot in node["inputs"] if slot["link"] is not None}
             prompt[str(node["id"])] = {"class_type": node["type"], "inputs": inputs}
         return prompt

@@ -63,7 +63,9 @@ def test_it_saves_ordinary_embeddings_and_changes_nothing_else(inputs, embedding
     (vectors,) = load_file(embeddings / "rust.safetensors").values()
     assert 0 < (vectors - prompt.word_vectors(clip, "rust")).abs().max() < 1e-3  # two steps of 4e-4
     assert prompt.word_positions(clip, f"a nut with {defect} on it", defect) == (4, 5)
-    assert relative_error(prompt.encode(clip, defect)[0][0], prompt.Phrase.of_token(clip, vectors).context) < 1e-6
+    assert (
+        relative_error(prompt.encode(clip, defect)[0][0], prompt.Phrase.of_token(clip, vectors).encoded.context) < 1e-6
+    )
     assert torch.equal(prompt.encode(clip, "rust")[0][0], before)
     assert not any(module._forward_pre_hooks for module in clip.cond_stage_model.modules())
 

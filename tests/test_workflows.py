@@ -6,13 +6,13 @@ import sys
 
 import numpy as np
 import pytest
-from comfy_server import ROOT, serving, set_inputs
+from comfy_server import ROOT, WORKFLOWS, serving, set_inputs, workflow
 from PIL import Image
 
+from flawsmith import manual
 from flawsmith.dataset import samples
+from flawsmith.host.checkpoints import SD15_REPOSITORY
 from flawsmith.nodes import NODES
-
-WORKFLOWS = sorted(file.name for file in (ROOT / "workflows").glob("*.json"))
 
 
 @pytest.fixture(scope="module")
@@ -21,23 +21,43 @@ def server(tmp_path_factory):
         yield server
 
 
-def on_the_sandbox(prompt):
+def on_the_sandbox(prompt, *, inpainting=False):
     """The tests have no SD 1.5 weights, and both loaders have the same outputs."""
     for node in prompt.values():
         if node["class_type"] == "CheckpointLoaderSimple":
-            inpainting = "inpainting" in node["inputs"]["ckpt_name"]
             node.update(class_type="FlawsmithSandboxLoader", inputs={"inpainting": inpainting})
     return prompt
 
 
-@pytest.mark.parametrize("name", [name for name in WORKFLOWS if name != "folder_to_dataset.json"])
-def test_a_workflow_makes_a_labelled_defect(server, name):
-    prompt = set_inputs(on_the_sandbox(server.prompt_from(name)), steps=10, ago_steps=3, count=1)
-    (image,), (label,) = server.saved_by(server.queue(prompt))
-    change = np.abs(image - np.asarray(Image.open(samples.GOOD / "flawsmith_good_1.png"), int))
-    assert np.unique(label).tolist() == [0, 255]
-    assert change[label == 0].max() <= 1  # Save Image truncates
-    assert change[label == 255].mean() > 20
+@pytest.mark.parametrize("name", WORKFLOWS)
+def test_a_workflow_fits_the_schemas_and_is_laid_out(server, name):
+    saved, prompt = workflow(name), server.prompt_from(name)
+    assert any(node["type"] == "Note" for node in saved["nodes"])
+    assert all(group["title"] for group in saved["groups"])
+    for node in saved["nodes"]:
+        (x, y), (width, height) = node["pos"], node["size"]
+        boxes = [group["bounding"] for group in saved["groups"]]
+        assert any(a <= x <= a + w - width and b <= y <= b + h - height for a, b, w, h in boxes), node["type"]
+        if node["type"] == "CheckpointLoaderSimple":
+            (offered,) = node["properties"]["models"]
+            assert offered["name"] == prompt[str(node["id"])]["inputs"]["ckpt_name"]
+            assert offered["url"] == f"https://huggingface.co/{SD15_REPOSITORY}/resolve/main/{offered['name']}"
+
+
+@pytest.mark.parametrize("name", ["o2mag_stage_by_stage.json", "sweep_a_setting.json", "paint_and_move.json"])
+def test_a_blank_mask_stops_a_workflow_before_any_long_work(server, name):
+    prompt = set_inputs(on_the_sandbox(server.prompt_from(name)), steps=499, ago_steps=10_000, preset="paper")
+    for node in prompt.values():
+        if node["inputs"].get("image") == samples.TARGET_MASK.name:
+            node["inputs"]["channel"] = "alpha"  # which the file lacks, so the host gives 64 x 64 zeros
+        if node["inputs"].get("image") == "flawsmith_good_1_painted.png":
+            node["inputs"]["image"] = samples.GOOD_PHOTO.name
+    error = server.result(server.queue(prompt), seconds=30)["status"]["messages"][-1][1]
+    assert "is empty. Paint a mask" in error["exception_message"]
+    assert not {prompt[key]["class_type"] for key in error["executed"]} & {
+        "FlawsmithDDIMInvert",
+        "FlawsmithOptimizePrompt",
+    }
 
 
 def test_the_dataset_workflow_reads_a_folder_and_adds_to_its_own_output(server):
@@ -55,7 +75,7 @@ def test_the_dataset_workflow_reads_a_folder_and_adds_to_its_own_output(server):
 
 
 def test_a_label_from_attention_survives_caching_and_requeueing(server):
-    prompt = set_inputs(on_the_sandbox(server.prompt_from("driftremover.json")), steps=10)
+    prompt = set_inputs(on_the_sandbox(server.prompt_from("driftremover.json"), inpainting=True), steps=10)
     ids = {node["class_type"]: key for key, node in prompt.items()}
 
     def label(seed, level):
@@ -87,7 +107,7 @@ def test_a_prompt_saved_with_release_0_1_still_runs(server):
 
 
 def test_cancel_stops_ago_and_the_next_job_runs(server):
-    prompt = set_inputs(server.prompt_from("sandbox_try_out.json"), steps=10, ago_steps=10_000, count=1)
+    prompt = set_inputs(server.prompt_from("sandbox_try_out.json"), preset="paper", steps=10, ago_steps=10_000, count=1)
     job = server.queue(prompt)
     server.wait_for(lambda: server.request("queue")["queue_running"], seconds=30)
     server.request("interrupt", {})
@@ -95,10 +115,16 @@ def test_cancel_stops_ago_and_the_next_job_runs(server):
     assert all(server.saved_by(server.queue(set_inputs(prompt, ago_steps=1))))
 
 
-def test_the_server_lists_every_node_and_workflow(server):
+def test_the_server_lists_every_node(server):
     assert {node.define_schema().node_id for node in NODES} <= server.request("object_info").keys()
-    assert sorted(f"{name}.json" for name in server.request("workflow_templates")["flawsmith"]) == WORKFLOWS
-    assert len(WORKFLOWS) == 6
+
+
+def test_the_sample_pictures_replace_no_file(tmp_path):
+    (tmp_path / samples.DEFECT.name).write_text("mine")
+    samples.copy_to(tmp_path)
+    assert (tmp_path / samples.DEFECT.name).read_text() == "mine"
+    painted = np.asarray(Image.open(tmp_path / "flawsmith_defect_painted.png"))
+    assert np.array_equal(painted[..., 3] == 0, np.asarray(Image.open(samples.MASK)) > 0)
 
 
 @pytest.mark.parametrize("node", NODES)
@@ -107,6 +133,12 @@ def test_a_node_explains_itself(node):
     assert schema.node_id.startswith("Flawsmith")
     assert schema.description
     assert all(item.tooltip for item in [*schema.inputs, *schema.outputs])
+
+
+def test_the_help_pages_are_those_of_the_nodes():
+    pages = manual.pages()
+    assert {*(ROOT / "web" / "docs").iterdir()} < pages.keys()
+    assert {file: file.read_text(encoding="utf-8") for file in pages} == pages, "Run: python run.py manual"
 
 
 IMPORT_CHECK = """

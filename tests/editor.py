@@ -1,0 +1,98 @@
+"""ComfyUI's real front end, in Chromium."""
+
+import os
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+NAMES = ("chromium", "chromium-browser", "google-chrome")
+QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-component-update", "--no-proxy-server"]
+
+ON_THE_SANDBOX = """inpainting => {
+    for (const node of app.graph.findNodesByType("CheckpointLoaderSimple")) {
+        const loader = app.graph.add(LiteGraph.createNode("FlawsmithSandboxLoader"));
+        loader.pos = [...node.pos];
+        loader.widgets[0].value = inpainting;
+        node.outputs.forEach((output, slot) => [...output.links ?? []].map(id => app.graph.links[id]).forEach(
+            link => loader.connect(slot, app.graph.getNodeById(link.target_id), link.target_slot)));
+        app.graph.remove(node);
+    }
+}"""
+SET_WIDGETS = """values => app.graph.nodes.flatMap(node => node.widgets ?? []).filter(widget => widget.name in values)
+    .forEach(widget => widget.value = values[widget.name])"""
+
+DROP = """bytes => {
+    const dataTransfer = new DataTransfer();
+    dataTransfer.items.add(new File([new Uint8Array(bytes)], "saved.png", {type: "image/png"}));
+    app.canvas.canvas.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true, cancelable: true}));
+}"""
+
+
+@contextmanager
+def opened(server):
+    program = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, NAMES)), None)
+    if not program:
+        pytest.skip("needs Chromium on PATH, or its path in CHROMIUM")
+    server.request("settings", {"Comfy.TutorialCompleted": True, "Comfy.Workflow.Persist": False})
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=QUIET)
+        page, address = browser.new_page(viewport={"width": 1600, "height": 900}), f"http://127.0.0.1:{server.port}"
+        page.route(lambda url: not url.startswith(address), lambda route: route.abort())
+        page.set_default_timeout(45_000)
+        page.goto(address)
+        page.wait_for_function("!!window.app?.graph && !!window.LiteGraph?.registered_node_types.FlawsmithPasteBack")
+        yield Editor(page, server)
+        browser.close()
+
+
+class Editor:
+    def __init__(self, page, server):
+        self.page, self.server = page, server
+
+    def load(self, workflow):
+        self.page.evaluate("workflow => app.loadGraphData(workflow).then(() => {})", workflow)
+        self.close_dialogs()
+
+    def close_dialogs(self):
+        dialogs = self.page.get_by_role("dialog")
+        self.page.wait_for_timeout(300)
+        for _ in range(dialogs.count()):
+            self.page.mouse.click(5, 895)  # beside it
+        expect(dialogs).to_have_count(0)
+
+    def templates(self, pack):
+        """Open the template browser on one pack's page."""
+        self.close_dialogs()
+        self.page.get_by_role("button", name="Templates").first.click()
+        dialog = self.page.get_by_role("dialog")
+        dialog.get_by_text(pack).first.click()
+        return dialog
+
+    def drop(self, file):
+        self.page.evaluate(DROP, [*file.read_bytes()])
+
+    def use_the_sandbox(self, *, inpainting=False):
+        """The tests have no SD 1.5 weights, and both loaders have the same outputs."""
+        self.page.evaluate(ON_THE_SANDBOX, inpainting)
+
+    def set_widgets(self, **values):
+        self.page.evaluate(SET_WIDGETS, values)
+
+    def prompt(self):
+        return self.page.evaluate("app.graphToPrompt().then(made => made.output)")
+
+    def run(self):
+        """Press Run, and return the job's id."""
+        with self.page.expect_response(lambda found: found.url.endswith("/prompt") and found.request.post_data) as sent:
+            self.page.get_by_test_id("queue-button").get_by_text("Run").click()
+        answer = sent.value.json()
+        assert not answer.get("error")
+        assert not answer["node_errors"]
+        return answer["prompt_id"]
+
+    def wait_for_picture(self, node):
+        """A node fetches its picture only while it is in view."""
+        self.page.evaluate("id => app.canvas.centerOnNode(app.graph.getNodeById(id))", node)
+        self.page.wait_for_function("id => app.graph.getNodeById(id).imgs?.[0]?.naturalWidth > 0", arg=node)

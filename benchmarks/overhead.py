@@ -5,23 +5,41 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from PIL import Image
 
 from ..dataset import samples
-from ..dataset.folders import find_set
-from ..dataset.sets import checked
-from ..dataset.writer import DatasetWriter, Export
-from ..host import sandbox
-from ..host.model import Checkpoint
-from ..methods.settings import PRESETS
-from ..synthesis.generation import generate
-from ..synthesis.job import Job
+from ..dataset.writer import DatasetWriter
+from ..host import sandbox, stock
+from ..nodes import GenerateDataset, LoadDefectSet
+from ..synthesis import check
+from ..synthesis import patch as patch_module
+from ..synthesis.planner import Planner
 
 SIZES = {"512 px": (512, 512), "1024 px": (1024, 1024), "20 MP": (4480, 4480)}
+JOBS = [  # size, method, and the samples in a shorter and a longer job
+    ("512 px", "o2mag", 24, 64),
+    ("1024 px", "o2mag", 24, 64),
+    ("20 MP", "o2mag", 2, 10),
+    ("1024 px", "driftremover", 4, 10),
+]
+_STAGES = [
+    ("placing", Planner, "plan"),
+    ("cutting out", patch_module.Patch, "of"),
+    ("pasting", patch_module, "paste_back"),
+    ("checking", check, "tighten"),
+    ("checking", check, "fault"),
+    ("saving", DatasetWriter, "add"),
+    ("exporting", DatasetWriter, "close"),
+]
 _COMMAND = "import sys; from flawsmith.cli import main; sys.exit(main())"
 _IMPORT = """
 import time
@@ -46,21 +64,32 @@ def _lay_out(folder: Path, size: tuple[int, int]) -> Path:
     return folder
 
 
-def _outside_the_model(checkpoint: Checkpoint, photos: Path, out: Path, count: int) -> float:
-    """Seconds for a job of the fast preset, less those inside the UNet and the VAE."""
-    inside = [0.0]
-    networks = checkpoint.model.model.diffusion_model, *checkpoint.vae.first_stage_model.children()
-    hooks = [one.register_forward_pre_hook(lambda *_: inside.append(-time.perf_counter())) for one in networks]
-    hooks += [
-        one.register_forward_hook(lambda *_: inside.append(time.perf_counter()), always_call=True) for one in networks
-    ]
-    began = time.perf_counter()
-    writer = DatasetWriter(out, checked(find_set(photos)), Export("yolo"), "part")
-    generate(checkpoint, "sandbox", writer, Job(settings=PRESETS["fast"]), range(count))
-    seconds = time.perf_counter() - began - sum(inside)
-    for hook in hooks:
-        hook.remove()
-    return seconds
+def _through_the_nodes(photos: str, method: str, count: int) -> dict[str, float]:
+    """Processor seconds in each stage of a job. "all" is the whole of it less the UNet and the VAE."""
+    model, clip, vae = sandbox.load(inpainting=method == "driftremover")
+    seconds = defaultdict[str, float](float)
+
+    def timed(stage: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            began = time.thread_time()
+            try:
+                return function(*args, **kwargs)
+            finally:
+                seconds[stage] += time.thread_time() - began
+
+        return run
+
+    networks = [("model", one, "forward") for one in (model.model.diffusion_model, *vae.first_stage_model.children())]
+    settings = {item.id: getattr(item, "default", None) for item in GenerateDataset.define_schema().inputs}
+    settings |= {"model": model, "clip": clip, "vae": vae, "method": method, "count": count, "token_steps": 0}
+    settings |= {"format": "yolo", "folder": f"{photos} {method} {count}"}
+    with ExitStack() as stack:
+        for stage, owner, name in (*_STAGES, *networks, ("model", torch.autograd, "grad")):
+            stack.enter_context(patch.object(owner, name, timed(stage, getattr(owner, name))))
+        began = time.process_time()
+        recipe = timed("loading", LoadDefectSet.execute)(photos, "", "rust", "", 0).args[0]
+        GenerateDataset.execute(**settings | {"defect_set": recipe})
+    return {"all": time.process_time() - began - seconds.pop("model"), **seconds}
 
 
 def _through_the_command(photos: Path, out: Path, count: int) -> dict[str, float]:
@@ -77,16 +106,24 @@ def _through_the_command(photos: Path, out: Path, count: int) -> dict[str, float
 def measure(long: int) -> dict[str, object]:
     """A sample's cost is the difference between a longer job and a shorter, which leaves out what each pays once."""
     results: dict[str, object] = {}
+
+    def note(name: str, value: object) -> None:
+        results[name] = value
+        print(name, value, flush=True)
+
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
         photos = {name: _lay_out(root / name, size) for name, size in SIZES.items()}
-        for count in (10, long) if long else ():
-            results[f"command, {count} samples"] = _through_the_command(photos["512 px"], root / f"long {count}", count)
-        checkpoint = sandbox.load()
-        for name, (few, many) in zip(SIZES, ((24, 64), (24, 64), (2, 6)), strict=True):
-            short, full = (_outside_the_model(checkpoint, photos[name], root / f"{name} {n}", n) for n in (few, many))
-            each = (full - short) / (many - few)
-            results[name] = {"ms_a_sample": round(1000 * each), "s_a_job": round(short - few * each, 1)}
-            print(name, results[name], flush=True)
+        for size, count in (("512 px", 10), ("512 px", long), ("20 MP", 10)) if long else ():
+            note(f"command, {size}, {count}", _through_the_command(photos[size], root / f"{size} {count}", count))
+        stock.work_in(root)
+        torch.set_num_threads(1)
+        _through_the_nodes("512 px", "o2mag", 1)
+        for size, method, few, many in JOBS:
+            short, full = (_through_the_nodes(size, method, count) for count in (few, many))
+            each = {stage: (full[stage] - short[stage]) / (many - few) for stage in full}
+            once = {stage: round(short[stage] - few * each[stage], 1) for stage in full}
+            milliseconds = {stage: round(1000 * value) for stage, value in each.items()}
+            note(f"nodes, {size}, {method}", {"ms_a_sample": milliseconds, "s_a_job": once})
         found = subprocess.run([sys.executable, "-c", _IMPORT], capture_output=True, check=True, cwd=root)
     return {**results, "import_s": round(float(found.stdout), 2)}

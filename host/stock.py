@@ -1,11 +1,13 @@
-"""What benchmarks need of the host: SD 1.5's shapes, a checkpoint from weights in memory, and the stock sampler."""
+"""What benchmarks need of the host: SD 1.5's shapes, a checkpoint from memory, the stock sampler, and folders."""
 
+from pathlib import Path
 from typing import Any
 
 import comfy.model_management
 import comfy.sample
 import comfy.sd
 import comfy.supported_models
+import folder_paths
 import torch
 from comfy.ldm.models.autoencoder import AutoencoderKL
 from torch import Tensor, nn
@@ -62,6 +64,12 @@ def plain_image(checkpoint: Checkpoint, steps: int, *, fused: bool = False) -> T
     return vae.decode(
         comfy.sample.sample(model, noise, steps, 7.5, "euler", "normal", *prompts, latent, disable_pbar=True)
     )
+
+
+def work_in(folder: Path) -> None:
+    """Make it the host's input and output folder."""
+    folder_paths.set_input_directory(str(folder))
+    folder_paths.set_output_directory(str(folder))
 
 
 def unload() -> None:

@@ -18,7 +18,7 @@ from .generate import GenerateDataset, RemakeSample
 from .guidance import AttentionRefinement, GuidedSampler, PatternOptimization
 from .maps import AttentionToMask, CaptureAttention, ViewAttention
 from .placing import AugmentPhotos, PlaceDefects
-from .prompt import OptimizePrompt
+from .prompt import LoadPrompt, OptimizePrompt, SavePrompt
 from .sandbox import SamplePhotos, SandboxLoader
 from .sets import LoadDefectSet, MakeDefectSet
 from .sweep import LabelledGrid, SweepSetting
@@ -36,6 +36,8 @@ NODES: list[type[io.ComfyNode]] = [
     FocusOnDefect,
     DDIMInvert,
     OptimizePrompt,
+    SavePrompt,
+    LoadPrompt,
     TriBranchAttention,
     DualAttentionEnhancement,
     BackgroundSampler,

@@ -1,10 +1,13 @@
-"""Optimize Prompt (AGO)."""
+"""Optimize Prompt (AGO), and saving and loading its result."""
 
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from comfy_api.latest import io
+from comfy_api.latest import io, ui
 
-from ..host import ago
+from ..errors import InputError
+from ..host import ago, places, prompt_files
 from ..host.model import Conditioning, Model
 from ..host.progress import Progress
 from ..methods.settings import DEFAULT, Settings
@@ -66,3 +69,59 @@ class OptimizePrompt(io.ComfyNode):
                 model, sockets.one_latent(latent), positive, negative, settings=settings, seed=seed, progress=progress
             )
         )
+
+
+def _name_input() -> io.Input:
+    return io.String.Input("name", default="flawsmith/prompt", tooltip="The file's, within ComfyUI's output folder.")
+
+
+def _file(name: str) -> Path:
+    stem = places.subfolder(places.output_folder(), name.strip().removesuffix(prompt_files.SUFFIX))
+    return places.subfolder(places.output_folder(), f"{stem.relative_to(places.output_folder())}{prompt_files.SUFFIX}")
+
+
+class SavePrompt(io.ComfyNode):
+    """The `.safetensors` file holds `context` and `pooled_output`. A name that another prompt has gets a number."""
+
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="FlawsmithSavePrompt",
+            display_name="Save Prompt",
+            category="Flawsmith/O2MAG",
+            description="Saves an optimised prompt, to share it or to use it without its photo.",
+            inputs=[io.Conditioning.Input("positive", tooltip="From Optimize Prompt (AGO)."), _name_input()],
+            outputs=[io.String.Output(display_name="name", tooltip="The name that it got, for Load Prompt.")],
+            is_output_node=True,
+        )
+
+    @classmethod
+    def execute(cls, positive: Conditioning, name: str) -> io.NodeOutput:
+        saved = prompt_files.write(positive, _file(name)).relative_to(places.output_folder()).as_posix()
+        return io.NodeOutput(saved, ui=ui.PreviewText(saved))
+
+
+class LoadPrompt(io.ComfyNode):
+    """Use it with the checkpoint that it was optimised on, and give DAE the text that it started from."""
+
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="FlawsmithLoadPrompt",
+            display_name="Load Prompt",
+            category="Flawsmith/O2MAG",
+            description="Loads a prompt that Save Prompt wrote, in place of Optimize Prompt (AGO).",
+            inputs=[_name_input()],
+            outputs=[io.Conditioning.Output(display_name="positive", tooltip="For the sampler's positive input only.")],
+        )
+
+    @classmethod
+    def fingerprint_inputs(cls, name: str | None) -> float:
+        """A linked name arrives as None."""
+        with suppress(InputError, OSError):
+            return _file(name or "").stat().st_mtime
+        return float("nan")
+
+    @classmethod
+    def execute(cls, name: str) -> io.NodeOutput:
+        return io.NodeOutput(prompt_files.read(_file(name)))

@@ -197,7 +197,7 @@ def main(arguments: list[str]) -> int:
         command, rest = "test", ["--readers", "tests/test_readers.py", *rest]
     if command == "test" and not rest:  # one process to a core
         os.environ["OMP_NUM_THREADS"] = "1"
-        rest = ["--numprocesses", str(min(os.cpu_count() or 1, 4)), "--dist", "loadfile"]
+        rest = ["--numprocesses", str(min(os.cpu_count() or 1, 4)), "--dist", "worksteal"]
     if command == "test":
         return call(PROGRAMS / "pytest", "-c", ROOT / "pyproject.toml", *rest, cwd=ROOT)
     if command in TOOLS:

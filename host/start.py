@@ -1,5 +1,6 @@
 """Making ComfyUI importable outside its server. Nothing else in this folder can be imported before `start`."""
 
+import importlib
 import os
 import sys
 from pathlib import Path
@@ -24,6 +25,12 @@ def start(*, cpu: bool = False, lowvram: bool = False) -> None:
 
     args.cpu = cpu or not has_gpu()
     args.lowvram = lowvram
+    try:
+        importlib.import_module("comfy.sd")
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"ComfyUI needs {error.name}, which this Python lacks. Run: pip install -r {root / 'requirements.txt'}"
+        ) from error
     if (extra_paths := root / "extra_model_paths.yaml").is_file():
         from utils.extra_config import load_extra_path_config
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -24,15 +25,15 @@ class Field:
     values: Tensor
     box: Box
 
-    @property
+    @cached_property
     def origin(self) -> Tensor:
         return torch.tensor([float(side.start) for side in self.box])
 
-    @property
+    @cached_property
     def extent(self) -> Tensor:
         return torch.tensor([float(side.stop - side.start) for side in self.box])
 
-    @property
+    @cached_property
     def cell(self) -> Tensor:
         return self.extent / torch.tensor(self.values.shape[1:])
 

@@ -22,7 +22,8 @@ _POINTS = 48
 def turned(points: Tensor, angles: Tensor) -> Tensor:
     """(P, 2) points turned by each of N angles, as (N, P, 2)."""
     cos, sin = angles.cos(), angles.sin()
-    return points @ torch.stack([cos, sin, -sin, cos], dim=1).view(-1, 2, 2)
+    matrices = torch.stack([cos, sin, -sin, cos], dim=1).view(-1, 2, 2)
+    return torch.einsum("pi,nij->npj", points, matrices)  # one product, where @ would make N
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from flawsmith.dataset import samples
 from flawsmith.nodes import NODES
 
 PACK = "ComfyUI-Flaw.smith-main"
-QUICK = {"steps": 10, "ago_steps": 3, "count": 1, "values": "1, 7.5"}
+QUICK = {"steps": 10, "ago_steps": 3, "count": 1, "repeats": 1, "values": "1, 7.5"}
 
 
 @pytest.fixture(scope="module")

@@ -30,7 +30,8 @@ def test_an_installed_pack_is_whole_and_makes_a_dataset(tmp_path, source):
     for folder in ("sandbox", "samples", "workflows", "web", "nodes", "synthesis", "host", "dataset", "evaluation"):
         assert files(site / "flawsmith", folder) == files(ROOT, folder)
 
-    place = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
+    path = os.pathsep.join([str(site), os.environ.get("PYTHONPATH", "")])
+    place = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": path}}
     found = subprocess.check_output([sys.executable, "-c", "import flawsmith; print(flawsmith.__file__)"], **place)
     assert str(site) in found.decode()
     options = [f"--dataset={site / 'flawsmith' / 'samples'}", "--checkpoint=sandbox", "--count=2", "--out=made"]
@@ -46,3 +47,10 @@ def test_the_published_pack_does_nothing_that_the_registry_bans(tmp_path):
     names |= {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
     assert "torch" in names
     assert not names & {"eval", "exec", "subprocess", "pickle"}
+
+
+def test_a_python_without_comfyuis_requirements_is_told_so(tmp_path):
+    code = "import sys; sys.modules['einops'] = None; from flawsmith.cli import main; sys.exit(main(['demo']))"
+    result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "ComfyUI needs einops, which this Python lacks. Run: pip install -r" in result.stderr

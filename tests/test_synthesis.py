@@ -15,7 +15,7 @@ from flawsmith.dataset.photos import Photo, is_grey
 from flawsmith.dataset.sets import DefectSet
 from flawsmith.errors import InputError
 from flawsmith.host import triag
-from flawsmith.host.model import Checkpoint
+from flawsmith.host.model import LATENT_SIDE, Checkpoint
 from flawsmith.nodes import SamplePhotos, SynthesizeDefects
 from flawsmith.synthesis import synthesizer
 from flawsmith.synthesis.job import Job, settings_for
@@ -86,6 +86,8 @@ def test_a_sample_depends_only_on_the_inputs_the_seed_and_its_index(any_method):
 
 
 def test_an_image_costs_250_rows_at_50_steps(sandbox, inputs):
+    inputs |= {"model": sandbox.model.clone(), "check_labels": False}
+    inputs["model"].set_attachments(LATENT_SIDE, 8)  # only the rows are counted
     with batch_sizes(sandbox.model.model.diffusion_model) as sizes:
         execute(SynthesizeDefects, **inputs | {"count": 2, "steps": 50, "ago_steps": 3})
     once_a_job = 3 * 2 + 50 + 2 * 50  # AGO, then the reference's inversion and its two rows a step

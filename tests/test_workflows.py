@@ -75,7 +75,7 @@ def test_the_dataset_workflow_reads_a_folder_and_adds_to_its_own_output(server):
 
 
 def test_a_label_from_attention_survives_caching_and_requeueing(server):
-    prompt = set_inputs(on_the_sandbox(server.prompt_from("driftremover.json"), inpainting=True), steps=10)
+    prompt = set_inputs(on_the_sandbox(server.prompt_from("driftremover.json"), inpainting=True), steps=10, repeats=1)
     ids = {node["class_type"]: key for key, node in prompt.items()}
 
     def label(seed, level):

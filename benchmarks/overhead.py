@@ -20,8 +20,7 @@ from ..dataset import samples
 from ..dataset.writer import DatasetWriter
 from ..host import sandbox, stock
 from ..nodes import GenerateDataset, LoadDefectSet
-from ..synthesis import check
-from ..synthesis import patch as patch_module
+from ..synthesis import check, cutout
 from ..synthesis.planner import Planner
 
 SIZES = {"512 px": (512, 512), "1024 px": (1024, 1024), "20 MP": (4480, 4480)}
@@ -33,8 +32,8 @@ JOBS = [  # size, method, and the samples in a shorter and a longer job
 ]
 _STAGES = [
     ("placing", Planner, "plan"),
-    ("cutting out", patch_module.Patch, "of"),
-    ("pasting", patch_module, "paste_back"),
+    ("cutting out", cutout.Cutout, "of"),
+    ("pasting", cutout, "paste_back"),
     ("checking", check, "tighten"),
     ("checking", check, "fault"),
     ("saving", DatasetWriter, "add"),

@@ -8,7 +8,7 @@ import logging
 from comfy_api.latest import ComfyExtension, io
 
 from ..dataset import samples
-from ..host import places
+from ..host import directories
 from .attention import DualAttentionEnhancement, TriBranchAttention
 from .ddim import BackgroundSampler, DDIMInvert
 from .evaluate import EvaluateDataset
@@ -65,7 +65,7 @@ class Flawsmith(ComfyExtension):
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
         """Load Image reads only the input folder, so the workflows' pictures go there. 0.3.75 calls no `on_load`."""
         try:
-            samples.copy_to(places.input_folder())
+            samples.copy_to(directories.input_folder())
         except OSError as error:
             logging.warning("Flawsmith's workflows will open without their sample pictures: %s", error)
         return NODES

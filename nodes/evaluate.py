@@ -6,7 +6,7 @@ from ..dataset import folders
 from ..dataset.sets import checked
 from ..dataset.sheet import stacked
 from ..evaluation import report
-from ..host import places, progress
+from ..host import directories, progress
 from . import sockets
 
 
@@ -68,9 +68,11 @@ class EvaluateDataset(io.ComfyNode):
         cls, *, folder: str, real_folder: str, steps: int, size: int, seed: int, looks: bool, after: str = ""
     ) -> io.NodeOutput:
         report.require_libraries()
-        fence, protocol = places.input_folder(), report.Protocol(steps, size, seed, looks)
-        photos = checked(folders.find_set(places.subfolder(fence, real_folder), fence=fence, testing=True))
+        fence, protocol = directories.input_folder(), report.Protocol(steps, size, seed, looks)
+        photos = checked(folders.find_set(directories.subfolder(fence, real_folder), fence=fence, testing=True))
         device, tick = progress.outside_the_host(protocol.total_steps)
-        found = report.evaluate(places.subfolder(places.output_folder(), folder), photos, protocol, device, tick)
+        found = report.evaluate(
+            directories.subfolder(directories.output_folder(), folder), photos, protocol, device, tick
+        )
         picture = sockets.image(stacked([found.chart, found.missed]))
         return io.NodeOutput(picture, found.text(), ui=ui.PreviewImage(picture))

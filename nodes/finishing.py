@@ -16,7 +16,7 @@ from ..dataset.photos import Photo, is_grey, rgb
 from ..dataset.sets import DefectSet, checked, digest
 from ..dataset.writer import DatasetWriter, Export
 from ..errors import InputError
-from ..host import places
+from ..host import directories
 from ..host.model import Vae
 from ..host.sampling import through_vae
 from ..synthesis import check
@@ -169,7 +169,7 @@ class SaveDataset(io.ComfyNode):
         if not (labelled := [sample for sample in samples if sample[1].any()]):
             raise InputError("Every label is empty, so nothing was saved. Connect the labels of these images.")
         inputs = checked(DefectSet({name: []}, memory.good_photos(good_photos, Photo.of)))
-        path = places.subfolder(places.output_folder(), folder)
+        path = directories.subfolder(directories.output_folder(), folder)
         writer = DatasetWriter(path, inputs, Export(format, validation), object_word(object))
         content = digest(*(array for photo, label, _ in labelled for array in (photo.levels, label.numpy())))
         writer.describe({"object": object, "samples": content})

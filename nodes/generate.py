@@ -5,7 +5,7 @@ from comfy_api.latest import io, ui
 from ..dataset.manifest import MAX_SAMPLES, sample_range
 from ..dataset.photos import read_photo
 from ..dataset.writer import CONTACT_SHEET, DatasetWriter, Export
-from ..host import places
+from ..host import directories
 from ..host.model import Checkpoint, Clip, Model, Vae, own_preset
 from ..synthesis import generation
 from ..synthesis.job import AUTO, MAX_SEED, Recipe, settings_for
@@ -88,7 +88,7 @@ class GenerateDataset(io.ComfyNode):
     ) -> io.NodeOutput:
         settings = settings_for(method, steps, ago_steps, token_steps, preset, own_preset(model))
         job = defect_set.job(object=object, seed=seed, focus=focus, settings=settings, check=check_labels)
-        path = places.subfolder(places.output_folder(), folder)
+        path = directories.subfolder(directories.output_folder(), folder)
         writer = DatasetWriter(path, defect_set.inputs, Export(format, validation), job.thing, job.augmentation)
         checkpoint = Checkpoint(model, clip, vae)
         summary = generation.generate(checkpoint, "from a workflow", writer, job, sample_range(start, count))
@@ -123,6 +123,6 @@ class RemakeSample(io.ComfyNode):
 
     @classmethod
     def execute(cls, model: Model, clip: Clip, vae: Vae, folder: str, line: int) -> io.NodeOutput:
-        path = places.subfolder(places.output_folder(), folder)
+        path = directories.subfolder(directories.output_folder(), folder)
         made = generation.remake(Checkpoint(model, clip, vae), path, generation.manifest_line(path, line))
         return io.NodeOutput(sockets.image(made.photo), made.label[None].float())

@@ -7,7 +7,7 @@ from typing import Any
 from comfy_api.latest import io, ui
 
 from ..errors import InputError
-from ..host import ago, places, prompt_files
+from ..host import ago, directories, prompt_files
 from ..host.model import Conditioning, Model
 from ..host.progress import Progress
 from ..methods.settings import DEFAULT, Settings
@@ -76,8 +76,10 @@ def _name_input() -> io.Input:
 
 
 def _file(name: str) -> Path:
-    stem = places.subfolder(places.output_folder(), name.strip().removesuffix(prompt_files.SUFFIX))
-    return places.subfolder(places.output_folder(), f"{stem.relative_to(places.output_folder())}{prompt_files.SUFFIX}")
+    stem = directories.subfolder(directories.output_folder(), name.strip().removesuffix(prompt_files.SUFFIX))
+    return directories.subfolder(
+        directories.output_folder(), f"{stem.relative_to(directories.output_folder())}{prompt_files.SUFFIX}"
+    )
 
 
 class SavePrompt(io.ComfyNode):
@@ -97,7 +99,7 @@ class SavePrompt(io.ComfyNode):
 
     @classmethod
     def execute(cls, positive: Conditioning, name: str) -> io.NodeOutput:
-        saved = prompt_files.write(positive, _file(name)).relative_to(places.output_folder()).as_posix()
+        saved = prompt_files.write(positive, _file(name)).relative_to(directories.output_folder()).as_posix()
         return io.NodeOutput(saved, ui=ui.PreviewText(saved))
 
 

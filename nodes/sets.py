@@ -9,7 +9,7 @@ from ..dataset import folders, memory, samples
 from ..dataset.photos import Photo
 from ..dataset.sets import MAX_REFERENCES, DefectSet, checked
 from ..errors import InputError
-from ..host import places
+from ..host import directories
 from ..synthesis.job import Recipe
 from . import sockets
 
@@ -17,14 +17,14 @@ _GOOD_FOLDER = "A folder of good photos, within ComfyUI's input folder."
 
 
 def _path(text: str) -> Path | None:
-    return places.subfolder(places.input_folder(), text) if text.strip() else None
+    return directories.subfolder(directories.input_folder(), text) if text.strip() else None
 
 
 def _stamp(*texts: str | None) -> object:
     """Changes whenever a file in these folders does. A linked input arrives as None, and may name any folder."""
     try:
         paths = [_path(text) for text in texts if text is not None]
-        stamps = [folders.stamp(path, places.input_folder()) for path in paths if path]
+        stamps = [folders.stamp(path, directories.input_folder()) for path in paths if path]
     except InputError:
         return float("nan")
     return stamps if len(paths) == len(texts) else float("nan")
@@ -78,7 +78,7 @@ class LoadDefectSet(io.ComfyNode):
 
     @classmethod
     def execute(cls, folder: str, good_folder: str, defect: str, types: str, references: int) -> io.NodeOutput:
-        path, good, fence = _path(folder), _path(good_folder), places.input_folder()
+        path, good, fence = _path(folder), _path(good_folder), directories.input_folder()
         if path:
             found = folders.find_set(path, name=defect, types=folders.type_list(types), good=good, fence=fence)
         else:
@@ -128,7 +128,7 @@ class MakeDefectSet(io.ComfyNode):
         masks = sockets.mask_each(defect_masks, "defect_masks", defect_photos, shared=False)
         added = memory.real_defects(defect_photos, masks, Photo.of, len(known) + 1)
         if path := _path(good_folder):
-            good += folders.good_photos(path, places.input_folder())
+            good += folders.good_photos(path, directories.input_folder())
         if good_photos is not None:
             good += memory.good_photos(good_photos, Photo.of, len(good) + 1)
         if not good:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from .focus import Window
 from .planner import Plan
 
-_PATCH_BYTES = 32  # for each pixel of a window: its good and its seeded copy in floats, and masks
+_CUTOUT_BYTES = 32  # for each pixel of a window: its good and its seeded copy in floats, and masks
 
 
 def batches(
@@ -19,7 +19,7 @@ def batches(
     waiting: list[Plan] = []
     size = 0
     for plan in plans:
-        size += sum(_PATCH_BYTES * window.height * window.width for window in windows(plan))
+        size += sum(_CUTOUT_BYTES * window.height * window.width for window in windows(plan))
         size += plan.photo.levels.nbytes * all(plan.photo is not other.photo for other in waiting)
         waiting.append(plan)
         if len(waiting) >= most or size > held:

@@ -22,12 +22,12 @@ from ..host.progress import Progress
 from ..methods.settings import Settings
 from . import check
 from .batching import batches
+from .cutout import Cutout
 from .driftremover import DriftRemover
 from .focus import Window
 from .job import Job
 from .o2mag import O2mag
 from .paste import Drawing, Task
-from .patch import Patch
 from .planner import Key, NoRoomError, Plan, Planner
 from .reference import Reference
 
@@ -150,28 +150,28 @@ class Synthesizer:
 
     def _make(self, plans: Sequence[Plan]) -> Iterator[Made | str]:
         defect = plans[0].key.defect
-        patches = {
-            plan: [Patch.of(plan, one, self._reference(defect, one.reference), self._job) for one in plan.targets]
+        cutouts = {
+            plan: [Cutout.of(plan, one, self._reference(defect, one.reference), self._job) for one in plan.targets]
             for plan in plans
         }
         groups = defaultdict(list)
-        for patch in (patch for found in patches.values() for patch in found):
-            groups[patch.reference, None if self._together else patch.window].append(patch)
-        drawings: dict[Patch, Drawing] = {}
+        for cutout in (cutout for found in cutouts.values() for cutout in found):
+            groups[cutout.reference, None if self._together else cutout.window].append(cutout)
+        drawings: dict[Cutout, Drawing] = {}
         for (reference, _), group in groups.items():
             draw = partial(self._method.draw, defect, reference)
-            drawings.update(zip(group, self._batcher.map(draw, [patch.task for patch in group]), strict=True))
-        for plan, found in patches.items():
-            yield self._assemble(plan, {patch: drawings[patch] for patch in found})
+            drawings.update(zip(group, self._batcher.map(draw, [cutout.task for cutout in group]), strict=True))
+        for plan, found in cutouts.items():
+            yield self._assemble(plan, {cutout: drawings[cutout] for cutout in found})
 
-    def _assemble(self, plan: Plan, drawings: dict[Patch, Drawing]) -> Made | str:
+    def _assemble(self, plan: Plan, drawings: dict[Cutout, Drawing]) -> Made | str:
         photo = replace(plan.photo, levels=plan.photo.levels.copy())
         label = torch.from_numpy(np.zeros(photo.size, bool))
-        for patch, drawing in drawings.items():
-            if isinstance(sample := patch.finish(drawing, checked=self._job.check), str):
+        for cutout, drawing in drawings.items():
+            if isinstance(sample := cutout.finish(drawing, checked=self._job.check), str):
                 return sample
-            photo.levels[patch.window.box][sample.label.numpy()] = photo.to_levels(sample.pixels[sample.label])
-            label[patch.window.box] |= sample.label
+            photo.levels[cutout.window.box][sample.label.numpy()] = photo.to_levels(sample.pixels[sample.label])
+            label[cutout.window.box] |= sample.label
         defect, index, _ = plan.key
         real = [self._inputs.defects[defect][target.reference] for target in plan.targets]
         record: dict[str, Any] = {"reference": real[0].name, "reference_mask": real[0].mask_name}

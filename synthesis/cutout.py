@@ -18,7 +18,7 @@ _FAINTEST = 3 / 255
 
 
 @dataclass(frozen=True, eq=False)
-class Patch:
+class Cutout:
     """`start` is `good` with the real defect warped in or, without a seeded start, `good` itself."""
 
     reference: Reference
@@ -30,7 +30,7 @@ class Patch:
     task: Task
 
     @classmethod
-    def of(cls, plan: Plan, target: Target, reference: Reference, job: Job) -> "Patch":
+    def of(cls, plan: Plan, target: Target, reference: Reference, job: Job) -> "Cutout":
         window = reference.window(target.spot.box, plan.photo.size)
         start = good = plan.photo.pixels(window.box)
         local, mask, look, seeded = window.alone(), target.spot.within(window.box), Look(), None

@@ -79,7 +79,8 @@ def _through_the_nodes(photos: str, method: str, count: int) -> dict[str, float]
         return run
 
     networks = [("model", one, "forward") for one in (model.model.diffusion_model, *vae.first_stage_model.children())]
-    settings = {item.id: getattr(item, "default", None) for item in GenerateDataset.define_schema().inputs}
+    widgets = GenerateDataset.define_schema().inputs
+    settings: dict[str, Any] = {item.id: getattr(item, "default", None) for item in widgets}
     settings |= {"model": model, "clip": clip, "vae": vae, "method": method, "count": count, "token_steps": 0}
     settings |= {"format": "yolo", "folder": f"{photos} {method} {count}"}
     with ExitStack() as stack:

@@ -22,10 +22,8 @@ class Encoder(NamedTuple):
 
 def encoders(clip: Clip) -> list[Encoder]:
     """In the order in which their outputs are joined."""
-    parts = (
-        (key, *(getattr(of, f"clip_{key}", None) for of in (clip.tokenizer, clip.cond_stage_model))) for key in "lhg"
-    )
-    if not (found := [Encoder(*part) for part in parts if None not in part]):
+    parts = {key: [getattr(of, f"clip_{key}", None) for of in (clip.tokenizer, clip.cond_stage_model)] for key in "lhg"}
+    if not (found := [Encoder(key, *pair) for key, pair in parts.items() if None not in pair]):
         raise InputError(
             "This text encoder is not Stable Diffusion's. Connect the CLIP of an SD 1.5 or SDXL checkpoint."
         )

@@ -33,12 +33,14 @@ def generate(checkpoint: Checkpoint, name: str, writer: DatasetWriter, job: Job,
     wanted = [(defect, index) for index in indexes for defect in inputs.defects if (defect, index) not in done]
     with closing(writer), ThreadPoolExecutor(1) as saver:  # a sample is saved while the next is drawn
         saving = saver.submit(lambda: None)
-        for made in synthesizer.samples(wanted):
-            text = {"prompt": job.prompt(made.defect)} if isinstance(job.settings, Settings) else {}
-            sample, record = (made.photo, made.label), made.record | text | shared
+        try:
+            for made in synthesizer.samples(wanted):
+                text = {"prompt": job.prompt(made.defect)} if isinstance(job.settings, Settings) else {}
+                sample, record = (made.photo, made.label), made.record | text | shared
+                saving.result()
+                saving = saver.submit(writer.add, made.defect, made.index, made.good, sample, record)
+        finally:
             saving.result()
-            saving = saver.submit(writer.add, made.defect, made.index, made.good, sample, record)
-        saving.result()
     there = len(indexes) * len(inputs.defects) - len(wanted)
     earlier = f"; {there} {'was' if there == 1 else 'were'} there already" * bool(there)
     return f"Made {len(wanted)} sample{'s' * (len(wanted) != 1)}{earlier}. {tally(synthesizer.rejected)}"

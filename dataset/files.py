@@ -4,6 +4,7 @@ import errno
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 from filelock import FileLock
@@ -11,6 +12,12 @@ from filelock import FileLock
 from ..errors import InputError
 
 WORK = ".flawsmith"
+
+
+def numbered(name: str, joint: str = "_") -> Iterator[str]:
+    """Names to try, so that nothing is replaced: `name`, then `name_2`, and so on."""
+    yield name
+    yield from (f"{name}{joint}{number}" for number in count(2))
 
 
 class Store:

@@ -1,13 +1,13 @@
 """Saving a learned token among ComfyUI's embeddings."""
 
 import re
-from itertools import count
 from pathlib import Path
 
 import folder_paths
 from safetensors.torch import save
 from torch import Tensor
 
+from ..dataset.files import numbered
 from ..errors import InputError
 from .encoders import shares
 from .model import Clip
@@ -32,8 +32,7 @@ def store(clip: Clip, vectors: Tensor, name: str) -> str:
     folders = [Path(folder) for folder in folder_paths.get_folder_paths("embeddings")]
     # A prompt searches every folder and subfolder for a name.
     files = [folder / file for folder in folders for file in folder_paths.recursive_search(str(folder))[0]]
-    for number in count(1):
-        stem = name if number == 1 else f"{name}_{number}"
+    for stem in numbered(name):
         target = folders[0] / f"{stem}.safetensors"
         rivals = [file for file in files if file.stem.casefold() == stem.casefold()]
         if not rivals:

@@ -1,11 +1,11 @@
 """An encoded prompt as a .safetensors file: `context` and, if it has one, `pooled_output`."""
 
-from itertools import count
 from pathlib import Path
 
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
+from ..dataset.files import numbered
 from ..errors import InputError
 from .model import Conditioning
 from .prompt import Encoded
@@ -19,7 +19,7 @@ def write(conditioning: Conditioning, wanted: Path) -> Path:
     prompt = Encoded.of(conditioning)
     found = {"context": prompt.context, "pooled_output": prompt.extras[0].get("pooled_output")}
     content = save({key: value.float().contiguous() for key, value in found.items() if value is not None})
-    files = (wanted.with_stem(f"{wanted.stem}_{number}") if number > 1 else wanted for number in count(1))
+    files = map(wanted.with_stem, numbered(wanted.stem))
     file = next(file for file in files if not (file.exists() or file.is_symlink()) or _content(file) == content)
     if not file.exists():
         file.parent.mkdir(parents=True, exist_ok=True)

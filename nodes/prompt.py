@@ -76,10 +76,10 @@ def _name_input() -> io.Input:
 
 
 def _file(name: str) -> Path:
-    stem = directories.subfolder(directories.output_folder(), name.strip().removesuffix(prompt_files.SUFFIX))
-    return directories.subfolder(
-        directories.output_folder(), f"{stem.relative_to(directories.output_folder())}{prompt_files.SUFFIX}"
-    )
+    """The file is checked as well as its name, since it may be a link."""
+    root = directories.output_folder()
+    stem = directories.subfolder(root, name.strip().removesuffix(prompt_files.SUFFIX))
+    return directories.subfolder(root, f"{stem.relative_to(root)}{prompt_files.SUFFIX}")
 
 
 class SavePrompt(io.ComfyNode):

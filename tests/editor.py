@@ -10,11 +10,10 @@ from playwright.sync_api import expect, sync_playwright
 NAMES = ("chromium", "chromium-browser", "google-chrome")
 QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-component-update", "--no-proxy-server"]
 
-ON_THE_SANDBOX = """inpainting => {
+ON_THE_SANDBOX = """() => {
     for (const node of app.graph.findNodesByType("CheckpointLoaderSimple")) {
         const loader = app.graph.add(LiteGraph.createNode("FlawsmithSandboxLoader"));
         loader.pos = [...node.pos];
-        loader.widgets[0].value = inpainting;
         node.outputs.forEach((output, slot) => [...output.links ?? []].map(id => app.graph.links[id]).forEach(
             link => loader.connect(slot, app.graph.getNodeById(link.target_id), link.target_slot)));
         app.graph.remove(node);
@@ -73,9 +72,9 @@ class Editor:
     def drop(self, file):
         self.page.evaluate(DROP, [*file.read_bytes()])
 
-    def use_the_sandbox(self, *, inpainting=False):
+    def use_the_sandbox(self):
         """The tests have no SD 1.5 weights, and both loaders have the same outputs."""
-        self.page.evaluate(ON_THE_SANDBOX, inpainting)
+        self.page.evaluate(ON_THE_SANDBOX)
 
     def set_widgets(self, **values):
         self.page.evaluate(SET_WIDGETS, values)

@@ -7,17 +7,23 @@ import comfy.samplers
 import pytest
 import torch
 from graph import SCALE, Case
-from models import conditioning, encoded, narrow_model, relative_error
+from models import bare_unet, conditioning, encoded, narrow_model, relative_error
 from safetensors.torch import load_file
+from shapes import box, speckle
 
 from flawsmith.benchmarks import literal
-from flawsmith.host import ago, dae, inversion, passes, triag
-from flawsmith.host.model import noise_levels
+from flawsmith.dataset.photos import Photo
+from flawsmith.host import ago, dae, inversion, passes, prompt, sampling, triag
+from flawsmith.host.model import LATENT_SIDE, Checkpoint, noise_levels
 from flawsmith.host.progress import Progress
 from flawsmith.methods import ddim
-from flawsmith.methods.settings import DEFAULT
+from flawsmith.methods.settings import DEFAULT, Settings
+from flawsmith.synthesis.job import Job
+from flawsmith.synthesis.o2mag import O2mag
+from flawsmith.synthesis.paste import Task
+from flawsmith.synthesis.reference import Reference
 
-TOLERANCE = 1e-3
+TOLERANCE = 1e-4
 
 
 @pytest.fixture(scope="module")
@@ -89,3 +95,61 @@ def test_whole_run_matches_the_literal_loop(narrow, sandbox, shape, steps):
     actual = case.sample(case.dae(case.triag(narrow)))
     check("final latent", actual, literal.run(narrow.model.diffusion_model, case, steps))
     torch.testing.assert_close(actual[..., ~case.target_mask], case.normal_latent[..., ~case.target_mask])
+
+
+def literal_ago(latent, positive, negative, steps):
+    """Adam on the guided noise error, with the random draws of seed 0."""
+    generator = torch.Generator().manual_seed(0)
+    with torch.inference_mode(False), torch.enable_grad():
+        unet, context = bare_unet(), positive.clone().requires_grad_()
+        adam = torch.optim.Adam([context], lr=3e-3)
+        for _ in range(steps):
+            timestep = int(torch.randint(1000, (), generator=generator))
+            noise, alpha = torch.randn(latent.shape, generator=generator), literal.ALPHAS[timestep]
+            z = alpha.sqrt() * latent.clone() + (1 - alpha).sqrt() * noise
+            unguided, prompted = (literal.predict(unet, z, timestep, row) for row in (negative.clone(), context))
+            adam.zero_grad()
+            (unguided + 7.5 * (prompted - unguided) - noise).square().mean().backward()
+            adam.step()
+    return context.detach()
+
+
+@pytest.mark.parametrize("ago_steps", [0, 2])
+def test_the_generator_that_makes_datasets_matches_the_literal_loop(sandbox, monkeypatch, ago_steps):
+    """Two masks share a window, a third has its own, and a second call reuses the reference's keys."""
+    size, steps = (64, 64), 10
+    model, (_, clip, vae) = narrow_model(), sandbox
+    # Real latents have a deviation near 1. On fainter ones a random UNet amplifies rounding a thousandfold.
+    model.model.latent_format.scale_factor = scale = 4.0
+    model.set_attachments(LATENT_SIDE, 16)
+    real_mask = box(size, 8, 12, 20, 12)
+    reference = Reference(
+        model, vae, Photo.exact(speckle(size, spread=0.6) - 0.2 * real_mask[..., None]), real_mask, focus=False
+    )
+    first, second = speckle(size, 1, spread=0.6), speckle(size, 2, spread=0.6)
+    tasks = [
+        Task(first, box(size, 36, 16, 4, 40), 1),
+        Task(first, box(size, 4, 4, 16, 16), 2),
+        Task(second, box(size, 40, 40, 12, 20), 3),
+    ]
+    job = Job("nut", settings=Settings(steps=steps, ago_steps=ago_steps))
+    generator = O2mag(Checkpoint(model, clip, vae), ["crack"], job, Progress(model, 1))
+    monkeypatch.setattr(sampling, "decode", lambda _, latent: latent * scale)  # decoding would clip the differences
+    outputs = [*generator.draw("crack", reference, tasks[:2]), *generator.draw("crack", reference, tasks[2:])]
+
+    def context(text):
+        return prompt.encode(clip, text)[0][0]
+
+    case = SimpleNamespace(
+        reference_latent=vae.encode(reference.pixels[None]) * scale,
+        reference_mask=real_mask[::4, ::4],
+        empty=context(""),
+        negative=context(DEFAULT.negative),
+        reference_cond=context("a photo of a nut"),
+        normal_cond=context("a photo of a nut with a crack"),
+        tokens=[8],
+    )
+    case.positive = literal_ago(case.reference_latent, case.normal_cond, case.negative, ago_steps)
+    for task, output in zip(tasks, outputs, strict=True):
+        case.normal_latent, case.target_mask = vae.encode(task.pixels[None]) * scale, task.mask[::4, ::4]
+        check("final latent", output.generated, literal.run(model.model.diffusion_model, case, steps))

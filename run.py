@@ -43,20 +43,8 @@ EXTRAS = {
     "test-readers": "dev,readers",
 }  # installed when a command first needs them
 
-PACK = (
-    "__init__.py",
-    "errors.py",
-    "pyproject.toml",
-    "nodes",
-    "cli",
-    "synthesis",
-    "evaluation",
-    "host",
-    "methods",
-    "dataset",
-)
-PACK_DATA = ("sandbox", "samples", "workflows", "web")
-TOOLS = {"train": "training", "bench": "benchmarks", "manual": "manual.py"}
+PACK = ("__init__.py", "pyproject.toml", "core", "nodes", "web", "workflows")
+TOOLS = {"train": "training", "bench": "benchmarks", "manual": "manual"}
 MODEL_FOLDERS = ("checkpoints", "vae", "vae_approx", "loras", "embeddings", "controlnet")
 
 
@@ -148,7 +136,7 @@ def lay_out_server(host: Path, base: Path) -> list[str]:
 
     The host's own folder lends its models, and is not written to.
     """
-    copy_pack(base / "custom_nodes" / "flawsmith", PACK + PACK_DATA)
+    copy_pack(base / "custom_nodes" / "flawsmith", PACK)
     paths = base / "model_paths.yaml"
     models = {"base_path": str(host / "models")} | {name: name for name in MODEL_FOLDERS}
     paths.write_text(json.dumps({"host": models}), encoding="utf-8")
@@ -160,7 +148,7 @@ def lay_out_server(host: Path, base: Path) -> list[str]:
 
 
 def ui(host: Path, arguments: list[str]) -> int:
-    has_gpu = "import sys; from flawsmith.host.start import has_gpu; sys.exit(not has_gpu())"
+    has_gpu = "import sys; from flawsmith.core.comfy.start import has_gpu; sys.exit(not has_gpu())"
     device = ["--cpu"] if call(PYTHON, "-I", "-c", has_gpu) else []
     server = lay_out_server(host, HOME / "ui")
     return call(PYTHON, *server, "--output-directory", ROOT / "output", "--auto-launch", *device, *arguments)
@@ -168,7 +156,7 @@ def ui(host: Path, arguments: list[str]) -> int:
 
 def lint() -> int:
     """mypy and import-linter take a package's name from its folder, so they read a copy named flawsmith."""
-    copy_pack(HOME / "lint" / "flawsmith", (*PACK, *TOOLS.values()))
+    copy_pack(HOME / "lint" / "flawsmith", (*PACK, "tools"))
     for name in ("pyproject.toml", "run.py"):
         shutil.copy(ROOT / name, HOME / "lint")
     results = [
@@ -194,14 +182,14 @@ def main(arguments: list[str]) -> int:
     os.environ.setdefault("MALLOC_MMAP_MAX_", "0")
     os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**31))
     if command == "test-readers":
-        command, rest = "test", ["--readers", "tests/test_readers.py", *rest]
+        command, rest = "test", ["--readers", "tests/core/data/test_readers.py", *rest]
     if command == "test" and not rest:  # one process to a core
         os.environ["OMP_NUM_THREADS"] = "1"
         rest = ["--numprocesses", str(min(os.cpu_count() or 1, 4)), "--dist", "worksteal"]
     if command == "test":
         return call(PROGRAMS / "pytest", "-c", ROOT / "pyproject.toml", *rest, cwd=ROOT)
     if command in TOOLS:
-        return call(PYTHON, "-I", "-m", f"flawsmith.{TOOLS[command].removesuffix('.py')}", *rest)
+        return call(PYTHON, "-I", "-m", f"flawsmith.tools.{TOOLS[command]}", *rest)
     return call(PROGRAMS / "flawsmith", command, *rest)
 
 

@@ -7,8 +7,8 @@ import logging
 
 from comfy_api.latest import ComfyExtension, io
 
-from ..dataset import samples
-from ..host import directories
+from ..core.comfy import directories
+from ..core.data import samples
 from .attention import DualAttentionEnhancement, TriBranchAttention
 from .ddim import BackgroundSampler, DDIMInvert
 from .evaluate import EvaluateDataset

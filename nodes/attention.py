@@ -3,11 +3,11 @@
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..host import dae, triag
-from ..host.model import Clip, Conditioning, Model
-from ..host.prompt import Encoded, word_positions
-from ..methods.ddim import Trajectory
-from ..methods.settings import DEFAULT, Settings
+from ..core.comfy.model import Clip, Conditioning, Model
+from ..core.comfy.prompt import Encoded, word_positions
+from ..core.methods.o2mag import dae, triag
+from ..core.methods.o2mag.equations.ddim import Trajectory
+from ..core.methods.settings import DEFAULT, O2MAGConfig
 from . import sockets
 
 
@@ -79,7 +79,7 @@ class TriBranchAttention(io.ComfyNode):
         )
         good = triag.Branch(normal, Encoded.of(normal_prompt), sockets.one_mask(target_mask, "target_mask"))
         return io.NodeOutput(
-            triag.patch(model, flawed, [good], Settings(warm_start=warm_start, first_layer=first_layer))
+            triag.patch(model, flawed, [good], O2MAGConfig(warm_start=warm_start, first_layer=first_layer))
         )
 
 
@@ -142,6 +142,6 @@ class DualAttentionEnhancement(io.ComfyNode):
         start: float,
         end: float,
     ) -> io.NodeOutput:
-        settings = Settings(boost=boost, temperature=temperature, boost_start=start, boost_end=end)
+        settings = O2MAGConfig(boost=boost, temperature=temperature, boost_start=start, boost_end=end)
         mask = sockets.one_mask(target_mask, "target_mask")
         return io.NodeOutput(dae.patch(model, [mask], word_positions(clip, prompt, defect), settings))

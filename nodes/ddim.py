@@ -6,12 +6,13 @@ from typing import Any
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..host import inversion, prompt, sampling
-from ..host.guidance import Guide
-from ..host.model import Clip, Model
-from ..host.progress import Progress
-from ..methods.ddim import Trajectory
-from ..methods.settings import DEFAULT, MAX_STEPS, MIN_STEPS
+from ..core.comfy import prompt, sampling
+from ..core.comfy.model import Clip, Model
+from ..core.comfy.progress import Progress
+from ..core.methods.driftremover.guidance import Guide
+from ..core.methods.o2mag import inversion
+from ..core.methods.o2mag.equations.ddim import Trajectory
+from ..core.methods.settings import DEFAULT, MAX_STEPS, MIN_STEPS
 from . import sockets
 
 

@@ -2,11 +2,11 @@
 
 from comfy_api.latest import io, ui
 
-from ..dataset import folders
-from ..dataset.sets import checked
-from ..dataset.sheet import stacked
-from ..evaluation import report
-from ..host import directories, progress
+from ..core.comfy import directories, progress
+from ..core.data import folders
+from ..core.data.sets import checked
+from ..core.data.sheet import stacked
+from ..core.evaluation import report
 from . import sockets
 
 
@@ -70,7 +70,7 @@ class EvaluateDataset(io.ComfyNode):
         report.require_libraries()
         fence, protocol = directories.input_folder(), report.Protocol(steps, size, seed, looks)
         photos = checked(folders.find_set(directories.subfolder(fence, real_folder), fence=fence, testing=True))
-        device, tick = progress.outside_the_host(protocol.total_steps)
+        device, tick = progress.unmanaged_device(protocol.total_steps)
         found = report.evaluate(
             directories.subfolder(directories.output_folder(), folder), photos, protocol, device, tick
         )

@@ -10,17 +10,17 @@ import torch
 from comfy_api.latest import io, ui
 from torch import Tensor
 
-from ..dataset import memory, sheet
-from ..dataset.folders import DEFAULT_NAME
-from ..dataset.photos import Photo, is_grey, rgb
-from ..dataset.sets import DefectSet, checked, digest
-from ..dataset.writer import DatasetWriter, Export
-from ..errors import InputError
-from ..host import directories
-from ..host.model import Vae
-from ..host.sampling import through_vae
-from ..synthesis import check
-from ..synthesis.job import object_word
+from ..core.comfy import directories
+from ..core.comfy.model import Vae
+from ..core.comfy.sampling import through_vae
+from ..core.compositing import check
+from ..core.data import memory, sheet
+from ..core.data.folders import DEFAULT_NAME
+from ..core.data.photos import Photo, is_grey, rgb
+from ..core.data.sets import DefectSet, checked, digest
+from ..core.data.writer import DatasetWriter, Export
+from ..core.errors import InputError
+from ..core.pipeline.job import object_word
 from . import sockets
 
 
@@ -171,7 +171,7 @@ class SaveDataset(io.ComfyNode):
         inputs = checked(DefectSet({name: []}, memory.good_photos(good_photos, Photo.of)))
         path = directories.subfolder(directories.output_folder(), folder)
         writer = DatasetWriter(path, inputs, Export(format, validation), object_word(object))
-        content = digest(*(array for photo, label, _ in labelled for array in (photo.levels, label.numpy())))
+        content = digest(*(array for photo, label, _ in labelled for array in (photo.array, label.numpy())))
         writer.describe({"object": object, "samples": content})
         done = writer.done()
         with closing(writer):

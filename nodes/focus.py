@@ -4,14 +4,14 @@ import torch
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..dataset.masks import bounding_box
-from ..dataset.photos import rgb
-from ..errors import InputError
-from ..host.model import Model, Vae, cell_side, window_side
-from ..host.sampling import through_vae
-from ..synthesis.check import tighten
-from ..synthesis.focus import Window, resize, window_for, zoom_for
-from ..synthesis.paste import paste_back
+from ..core.comfy.model import Model, Vae, cell_side, window_side
+from ..core.comfy.sampling import through_vae
+from ..core.compositing.blend import paste_back
+from ..core.compositing.check import refine_mask
+from ..core.compositing.focus import Window, resize, window_for, zoom_for
+from ..core.data.masks import bounding_box
+from ..core.data.photos import rgb
+from ..core.errors import InputError
 from . import sockets
 
 
@@ -158,5 +158,5 @@ class PasteBack(io.ComfyNode):
         mask = sockets.one_mask(mask, "mask", pixels)
         if label is not None:
             mask = mask & window.uncrop_mask(sockets.one_mask(label, "label", drawn, may_be_empty=True))
-        sample = tighten(pixels, paste_back(pixels, mask, window, resize(drawn, window.zoom.size), untouched), mask)
+        sample = refine_mask(pixels, paste_back(pixels, mask, window, resize(drawn, window.zoom.size), untouched), mask)
         return io.NodeOutput(sample.pixels[None], sample.label[None].float())

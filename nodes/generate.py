@@ -2,13 +2,13 @@
 
 from comfy_api.latest import io, ui
 
-from ..dataset.manifest import MAX_SAMPLES, sample_range
-from ..dataset.photos import read_photo
-from ..dataset.writer import CONTACT_SHEET, DatasetWriter, Export
-from ..host import directories
-from ..host.model import Checkpoint, Clip, Model, Vae, own_preset
-from ..synthesis import generation
-from ..synthesis.job import AUTO, MAX_SEED, Recipe, settings_for
+from ..core.comfy import directories
+from ..core.comfy.model import Checkpoint, Clip, Model, Vae, preferred_preset
+from ..core.data.manifest import MAX_SAMPLES, sample_range
+from ..core.data.photos import read_photo
+from ..core.data.writer import CONTACT_SHEET, DatasetWriter, Export
+from ..core.pipeline import generation
+from ..core.pipeline.job import AUTO, MAX_SEED, Recipe, settings_for
 from . import sockets
 
 
@@ -86,7 +86,7 @@ class GenerateDataset(io.ComfyNode):
         focus: bool,
         check_labels: bool,
     ) -> io.NodeOutput:
-        settings = settings_for(method, steps, ago_steps, token_steps, preset, own_preset(model))
+        settings = settings_for(method, steps, ago_steps, token_steps, preset, preferred_preset(model))
         job = defect_set.job(object=object, seed=seed, focus=focus, settings=settings, check=check_labels)
         path = directories.subfolder(directories.output_folder(), folder)
         writer = DatasetWriter(path, defect_set.inputs, Export(format, validation), job.thing, job.augmentation)

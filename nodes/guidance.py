@@ -7,22 +7,22 @@ import torch
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..dataset.photos import rgb
-from ..errors import InputError
-from ..host import guidance as host_guidance
-from ..host import sampling
-from ..host.canvas import Canvas
-from ..host.guidance import Guide
-from ..host.model import Clip, Vae
-from ..host.prompt import Phrase
-from ..methods.cells import latent_region
-from ..methods.settings import DRIFT, Descent
-from ..synthesis.job import DEFAULT_OBJECT, object_word
+from ..core.comfy import sampling
+from ..core.comfy.inpainting import MaskedLatents
+from ..core.comfy.model import Clip, Vae
+from ..core.comfy.prompt import Phrase
+from ..core.data.photos import rgb
+from ..core.diffusion.cells import latent_region
+from ..core.errors import InputError
+from ..core.methods.driftremover import guidance as host_guidance
+from ..core.methods.driftremover.guidance import Guide
+from ..core.methods.settings import DRIFT, DescentConfig
+from ..core.pipeline.job import DEFAULT_OBJECT, object_word
 from . import sockets
 
 
-def _descent_inputs(default: Descent) -> list[io.Input]:
-    """The widgets are named as `Descent`'s fields."""
+def _descent_inputs(default: DescentConfig) -> list[io.Input]:
+    """The widgets are named as `DescentConfig`'s fields."""
     return [
         sockets.fraction_input("start", default.start, "Where it begins; 0.7 is timestep 300."),
         sockets.fraction_input("end", default.end, "Where it ends; 0.4 is timestep 600."),
@@ -80,7 +80,7 @@ class AttentionRefinement(io.ComfyNode):
         cls, *, clip: Clip, defect: str, good: str, level: int, guidance: Sequence[Guide] = (), **descent: Any
     ) -> io.NodeOutput:
         phrases = (Phrase.of(clip, word, word) for word in (defect, object_word(good)))
-        guide = host_guidance.AttentionRefinement(Descent(**descent), next(phrases), next(phrases), level / 255)
+        guide = host_guidance.AttentionRefinement(DescentConfig(**descent), next(phrases), next(phrases), level / 255)
         return io.NodeOutput(host_guidance.stacked(guidance, guide))
 
 
@@ -114,7 +114,7 @@ class PatternOptimization(io.ComfyNode):
         if len(masks) != len(latents):
             raise InputError(f"There are {len(latents)} real latents and {len(masks)} masks. Give each its own.")
         cells = torch.stack([latent_region(mask, latents.shape[2:]).cells for mask in masks])
-        guide = host_guidance.PatternOptimization(Descent(**descent), latents, cells)
+        guide = host_guidance.PatternOptimization(DescentConfig(**descent), latents, cells)
         return io.NodeOutput(host_guidance.stacked(guidance, guide))
 
 
@@ -145,5 +145,5 @@ class GuidedSampler(io.ComfyNode):
     @classmethod
     def execute(cls, vae: Vae, image: Tensor, coarse_mask: Tensor, guidance: Sequence[Guide] = ()) -> io.NodeOutput:
         pixels = rgb(sockets.one_image(image, "image"))
-        canvas = Canvas.encode(vae, pixels[None], sockets.one_mask(coarse_mask, "coarse_mask", pixels)[None])
+        canvas = MaskedLatents.encode(vae, pixels[None], sockets.one_mask(coarse_mask, "coarse_mask", pixels)[None])
         return io.NodeOutput(sampling.guided_sampler(canvas, guidance), {"samples": torch.zeros_like(canvas.latents)})

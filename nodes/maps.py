@@ -6,12 +6,12 @@ import torch
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..host import capture
-from ..host.model import Checkpoint, Clip, Model, Vae
-from ..host.prompt import Phrase
-from ..methods.maps import PAPER_FACTORS
-from ..synthesis.label import attention_labels
-from ..synthesis.pictures import attention_pictures
+from ..core.comfy import capture
+from ..core.comfy.model import Checkpoint, Clip, Model, Vae
+from ..core.comfy.prompt import Phrase
+from ..core.diffusion.maps import PAPER_FACTORS
+from ..core.methods.driftremover.label import attention_labels
+from ..core.methods.pictures import attention_pictures
 from . import sockets
 
 RESOLUTIONS = {

@@ -8,11 +8,11 @@ import torch
 from comfy_api.latest import io, ui
 from torch import Tensor
 
-from ..dataset import memory
-from ..dataset.augment import MAX_ROTATION, MAX_SHIFT, Augmentation
-from ..dataset.sheet import placements
-from ..synthesis.job import MAX_PER_IMAGE, MAX_SIZE_VARIETY, PLACES, SHAPES, Placement, Recipe
-from ..synthesis.planner import Planner
+from ..core.data import memory
+from ..core.data.augment import MAX_ROTATION, MAX_SHIFT, Augmentation
+from ..core.data.sheet import placements
+from ..core.pipeline.job import MAX_PER_IMAGE, MAX_SIZE_VARIETY, PLACES, SHAPES, Placement, Recipe
+from ..core.placement.planner import Planner
 from . import sockets
 
 _SHOWN = 8
@@ -86,7 +86,7 @@ class PlaceDefects(io.ComfyNode):
         allowed: Tensor | None = None,
         masks: Tensor | None = None,
     ) -> io.NodeOutput:
-        shapes = [] if masks is None else memory.drawn_masks(sockets.masks_for(masks, "masks"), "mask")
+        shapes = [] if masks is None else memory.mask_files(sockets.masks_for(masks, "masks"), "mask")
         good = sockets.within(defect_set.inputs.good, allowed)
         recipe = replace(
             defect_set.changed(good=good, shapes=shapes), placement=Placement(shape, where, per_image, size_variety)

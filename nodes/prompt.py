@@ -6,11 +6,12 @@ from typing import Any
 
 from comfy_api.latest import io, ui
 
-from ..errors import InputError
-from ..host import ago, directories, prompt_files
-from ..host.model import Conditioning, Model
-from ..host.progress import Progress
-from ..methods.settings import DEFAULT, Settings
+from ..core.comfy import directories, prompt_files
+from ..core.comfy.model import Conditioning, Model
+from ..core.comfy.progress import Progress
+from ..core.errors import InputError
+from ..core.methods.o2mag import ago
+from ..core.methods.settings import DEFAULT, O2MAGConfig
 from . import sockets
 
 
@@ -63,7 +64,7 @@ class OptimizePrompt(io.ComfyNode):
         cfg: float,
         seed: int,
     ) -> io.NodeOutput:
-        settings, progress = Settings(ago_steps=steps, ago_rate=learning_rate, guidance=cfg), Progress(model, steps)
+        settings, progress = O2MAGConfig(ago_steps=steps, ago_rate=learning_rate, guidance=cfg), Progress(model, steps)
         return io.NodeOutput(
             ago.optimise_prompt(
                 model, sockets.one_latent(latent), positive, negative, settings=settings, seed=seed, progress=progress

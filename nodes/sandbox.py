@@ -3,8 +3,8 @@
 import torch
 from comfy_api.latest import io
 
-from ..dataset import samples
-from ..host import sandbox
+from ..core.comfy import sandbox
+from ..core.data import samples
 
 
 class SandboxLoader(io.ComfyNode):

@@ -5,12 +5,12 @@ from pathlib import Path
 from comfy_api.latest import io, ui
 from torch import Tensor
 
-from ..dataset import folders, memory, samples
-from ..dataset.photos import Photo
-from ..dataset.sets import MAX_REFERENCES, DefectSet, checked
-from ..errors import InputError
-from ..host import directories
-from ..synthesis.job import Recipe
+from ..core.comfy import directories
+from ..core.data import folders, memory, samples
+from ..core.data.photos import Photo
+from ..core.data.sets import MAX_REFERENCES, DefectSet, checked
+from ..core.errors import InputError
+from ..core.pipeline.job import Recipe
 from . import sockets
 
 _GOOD_FOLDER = "A folder of good photos, within ComfyUI's input folder."

@@ -7,14 +7,14 @@ from typing import Any
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..dataset import masks, memory
-from ..dataset.formats import DEFAULT_FORMAT, FORMATS
-from ..dataset.photos import Photo, rgb
-from ..dataset.sets import GoodPhoto
-from ..dataset.split import DEFAULT_VALIDATION, MAX_VALIDATION
-from ..errors import InputError
-from ..methods.settings import DEFAULT, DRIFT, MAX_AGO_STEPS, MAX_STEPS, MAX_TOKEN_STEPS, PRESETS
-from ..synthesis.job import AUTO, DEFAULT_OBJECT, MAX_SEED, METHODS
+from ..core.data import masks, memory
+from ..core.data.formats import DEFAULT_FORMAT, FORMATS
+from ..core.data.photos import Photo, rgb
+from ..core.data.sets import GoodPhoto
+from ..core.data.split import DEFAULT_VALIDATION, MAX_VALIDATION
+from ..core.errors import InputError
+from ..core.methods.settings import DEFAULT, DRIFT, MAX_AGO_STEPS, MAX_STEPS, MAX_TOKEN_STEPS, PRESETS
+from ..core.pipeline.job import AUTO, DEFAULT_OBJECT, MAX_SEED, METHODS
 
 SetSocket = io.Custom("FLAWSMITH_DEFECT_SET")
 GuidanceSocket = io.Custom("FLAWSMITH_GUIDANCE")
@@ -189,7 +189,7 @@ def within(good: Sequence[GoodPhoto], allowed: Tensor | None) -> Sequence[GoodPh
     """Good photos with one allowed region for all, or one each."""
     if allowed is None:
         return good
-    regions = memory.drawn_masks(masks_for(allowed, "allowed"), "mask")
+    regions = memory.mask_files(masks_for(allowed, "allowed"), "mask")
     if len(regions) not in (1, len(good)):
         raise InputError(
             f"There are {len(good)} good photos and {len(regions)} allowed regions. Give one, or one each."

@@ -5,9 +5,9 @@ import math
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..dataset import sheet
-from ..dataset.photos import Photo, rgb
-from ..errors import InputError
+from ..core.data import sheet
+from ..core.data.photos import Photo, rgb
+from ..core.errors import InputError
 from . import sockets
 
 MAX_VALUES = 64

@@ -4,15 +4,15 @@ import torch
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..dataset import memory
-from ..dataset.photos import Photo
-from ..dataset.sets import DefectSet
-from ..errors import InputError
-from ..host.model import Checkpoint, Clip, Model, Vae, own_preset
-from ..methods.settings import DRIFT
-from ..synthesis.check import tally
-from ..synthesis.job import METHODS, Job, Placement, settings_for
-from ..synthesis.synthesizer import Synthesizer
+from ..core.comfy.model import Checkpoint, Clip, Model, Vae, preferred_preset
+from ..core.compositing.check import tally
+from ..core.data import memory
+from ..core.data.photos import Photo
+from ..core.data.sets import DefectSet
+from ..core.errors import InputError
+from ..core.methods.settings import DRIFT
+from ..core.pipeline.job import METHODS, Job, Placement, settings_for
+from ..core.pipeline.synthesizer import Synthesizer
 from . import sockets
 
 MAX_BATCH_PIXELS = 500_000_000  # 8 GB of images and labels
@@ -105,9 +105,9 @@ class SynthesizeDefects(io.ComfyNode):
         inputs = DefectSet(
             {defect: memory.real_defects([reference], [mask], Photo.exact)},
             sockets.within(memory.good_photos(good_photos, Photo.exact), allowed),
-            memory.drawn_masks(targets, "target mask"),
+            memory.mask_files(targets, "target mask"),
         )
-        settings = settings_for(method, steps, ago_steps, token_steps, preset, own_preset(model))
+        settings = settings_for(method, steps, ago_steps, token_steps, preset, preferred_preset(model))
         job = Job(object, seed, focus, settings, Placement("masks") if targets else Placement(), check=check_labels)
         synthesizer = Synthesizer(Checkpoint(model, clip, vae), inputs, job)
         images, labels = torch.empty(count, height, width, channels), torch.empty(count, height, width)

@@ -3,16 +3,16 @@
 from comfy_api.latest import io, ui
 from torch import Tensor
 
-from ..dataset import memory
-from ..dataset.photos import Photo
-from ..dataset.sets import DefectSet
-from ..host import embeddings
-from ..host.model import Checkpoint, Clip, Model, Vae
-from ..host.progress import Progress
-from ..methods.settings import DRIFT, DriftSettings, TokenSettings
-from ..synthesis.job import DEFAULT_OBJECT, Job
-from ..synthesis.lessons import GOOD_PHOTOS, Lessons
-from ..synthesis.pictures import loss_plot
+from ..core.comfy import embeddings
+from ..core.comfy.model import Checkpoint, Clip, Model, Vae
+from ..core.comfy.progress import Progress
+from ..core.data import memory
+from ..core.data.photos import Photo
+from ..core.data.sets import DefectSet
+from ..core.methods.driftremover.token_learning import GOOD_PHOTOS, Lessons
+from ..core.methods.pictures import loss_plot
+from ..core.methods.settings import DRIFT, DriftRemoverConfig, TextualInversionConfig
+from ..core.pipeline.job import DEFAULT_OBJECT, Job
 from . import sockets
 
 
@@ -101,7 +101,7 @@ class LearnDefectToken(io.ComfyNode):
             defect_photos, sockets.mask_each(defect_masks, "defect_masks", defect_photos, shared=False), Photo.exact
         )
         inputs = DefectSet({defect: real}, [] if good_photos is None else memory.good_photos(good_photos, Photo.exact))
-        settings = DriftSettings(tokens=TokenSettings(steps=steps, rate=learning_rate, vectors=vectors))
+        settings = DriftRemoverConfig(tokens=TextualInversionConfig(steps=steps, rate=learning_rate, vectors=vectors))
         job, progress = Job(object, focus=focus, settings=settings), Progress(model, steps * (1 + bool(inputs.good)))
         lessons = Lessons(Checkpoint(model, clip, vae), inputs, defect, job, seed, progress)
         wanted = {name: lessons.learn_defect} | ({name + embeddings.GOOD: lessons.learn_good} if inputs.good else {})

@@ -34,7 +34,7 @@ def host_folders(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def sandbox():
-    from flawsmith.host import sandbox
+    from flawsmith.core.comfy import sandbox
 
     with torch.inference_mode():
         return sandbox.load()
@@ -42,7 +42,7 @@ def sandbox():
 
 @pytest.fixture(scope="session")
 def inpainting():
-    from flawsmith.host import sandbox
+    from flawsmith.core.comfy import sandbox
 
     with torch.inference_mode():
         return sandbox.load(inpainting=True)

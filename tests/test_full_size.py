@@ -7,8 +7,8 @@ import pytest
 from comfy_server import serving, set_inputs
 from safetensors.torch import save_file
 
-from flawsmith.benchmarks.full_size import random_weights
-from flawsmith.host.checkpoints import INPAINTING_FILES, SD15_FILES
+from flawsmith.core.comfy.checkpoints import INPAINTING_FILES, SD15_FILES
+from flawsmith.tools.benchmarks.full_size import random_weights
 
 
 @pytest.fixture(scope="module")

@@ -6,13 +6,14 @@ import pytest
 import torch
 from models import encoded, random, relative_error
 
-from flawsmith.benchmarks import literal
-from flawsmith.benchmarks.full_size import random_weights
-from flawsmith.dataset import samples
-from flawsmith.host import ago, passes, sandbox, stock
-from flawsmith.host.model import noise_levels
-from flawsmith.synthesis import synthesizer
-from flawsmith.synthesis.job import Job, settings_for
+from flawsmith.core.comfy import passes, sandbox, stock
+from flawsmith.core.comfy.model import training_sigmas
+from flawsmith.core.data import samples
+from flawsmith.core.methods.o2mag import ago
+from flawsmith.core.pipeline import synthesizer
+from flawsmith.core.pipeline.job import Job, settings_for
+from flawsmith.tools.benchmarks import literal
+from flawsmith.tools.benchmarks.full_size import random_weights
 
 LAYER = "output_blocks.5.1.transformer_blocks.0.attn2.to_v"
 UP, DOWN = random(3, 1280, 4) / 4, random(4, 4, 768) / 8
@@ -63,7 +64,7 @@ def test_agos_gradient_with_a_lora_loaded_and_offloaded(weights, true_gradient, 
     for state in ("loaded", "offloaded"):
         with passes.loaded(model, LATENT.shape, backward=True) as unet:
             objective = ago.Objective(unet, LATENT.cuda(), encoded(POSITIVE), encoded(NEGATIVE), 7.5)
-            error = relative_error(objective(POSITIVE.cuda(), noise_levels(model)[400], NOISE)[1], true_gradient)
+            error = relative_error(objective(POSITIVE.cuda(), training_sigmas(model)[400], NOISE)[1], true_gradient)
         print(f"{state}, {model.loaded_size() / model.model_size():.0%} on the GPU: relative error {error:.1e}")
         assert error < limit
         offload()

@@ -9,7 +9,7 @@ import pytest
 from checkout import clone, published
 from comfy_server import ROOT
 
-from flawsmith.dataset import manifest
+from flawsmith.core.data import manifest
 
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
 OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
@@ -27,14 +27,19 @@ def test_an_installed_pack_is_whole_and_makes_a_dataset(tmp_path, source):
         subprocess.run([*PIP, "wheel", *OFFLINE, "--wheel-dir", tmp_path, repository], check=True)
         (package,) = tmp_path.glob("*.whl")
     subprocess.run([*PIP, "install", *OFFLINE, "--target", site, package], check=True)
-    for folder in ("sandbox", "samples", "workflows", "web", "nodes", "synthesis", "host", "dataset", "evaluation"):
+    for folder in ("core", "nodes", "web", "workflows"):
         assert files(site / "flawsmith", folder) == files(ROOT, folder)
 
     path = os.pathsep.join([str(site), os.environ.get("PYTHONPATH", "")])
     place = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": path}}
     found = subprocess.check_output([sys.executable, "-c", "import flawsmith; print(flawsmith.__file__)"], **place)
     assert str(site) in found.decode()
-    options = [f"--dataset={site / 'flawsmith' / 'samples'}", "--checkpoint=sandbox", "--count=2", "--out=made"]
+    options = [
+        f"--dataset={site / 'flawsmith' / 'core' / 'assets' / 'samples'}",
+        "--checkpoint=sandbox",
+        "--count=2",
+        "--out=made",
+    ]
     subprocess.run([site / "bin" / "flawsmith", "generate", *options], check=True, **place)
     assert [(tmp_path / "made" / line["image"]).exists() for line in manifest.lines(tmp_path / "made")] == [True] * 2
 
@@ -50,7 +55,7 @@ def test_the_published_pack_does_nothing_that_the_registry_bans(tmp_path):
 
 
 def test_a_python_without_comfyuis_requirements_is_told_so(tmp_path):
-    code = "import sys; sys.modules['einops'] = None; from flawsmith.cli import main; sys.exit(main(['demo']))"
+    code = "import sys; sys.modules['einops'] = None; from flawsmith.core.cli import main; sys.exit(main(['demo']))"
     result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 1
     assert "ComfyUI needs einops, which this Python lacks. Run: pip install -r" in result.stderr

@@ -1,0 +1,1 @@
+"""The product: everything that the nodes, the command line and the Python API share."""

@@ -1,0 +1,1 @@
+"""DriftRemover's equations, as functions on plain tensors that know nothing of ComfyUI."""

@@ -1,0 +1,49 @@
+"""From a word's attention to a label."""
+
+from collections.abc import Collection, Sequence
+
+import torch
+import torch.nn.functional as F
+from scipy import ndimage
+from skimage.filters import threshold_otsu
+from torch import Tensor
+
+from ...comfy.capture import Capture
+from ...diffusion.cells import latent_region
+from ...diffusion.maps import PAPER_FACTORS, soft_map
+from ...errors import InputError
+from ...placement.raster import piece_areas
+
+_STRAY = 2  # cells of the finest layer read: one stray cell of attention spreads over no more
+
+
+def attention_labels(
+    capture: Capture,
+    grid: Sequence[int],
+    coarse: Tensor | None,
+    *,
+    factors: Collection[int] = PAPER_FACTORS,
+    threshold: float = 0,
+) -> tuple[Tensor, Tensor]:
+    """A label and a soft map for each latent sampled on `grid`, the size of its picture or of the coarse mask."""
+    present = {layer.factor for layer in capture.layers} & set(factors)
+    if not present:
+        raise InputError("This model has no attention layer at that resolution. Choose another.")
+    if coarse is None:
+        coarse = torch.ones(grid[0] * capture.cell, grid[1] * capture.cell, dtype=torch.bool)
+    latent_region(coarse, grid)
+    soft = F.interpolate(soft_map(capture.layers, grid, present)[:, None], coarse.shape, mode="bilinear")[:, 0]
+    stray = _STRAY * min(present) ** 2 * coarse.numel() / (grid[0] * grid[1])
+    return torch.stack([cut(row, coarse, threshold, stray) for row in soft]), soft
+
+
+def cut(soft: Tensor, coarse: Tensor, threshold: float, stray: float) -> Tensor:
+    """Where the map passes the threshold, or Otsu's for 0, within the coarse mask.
+
+    Holes under `stray` pixels are filled. Specks that small are dropped, unless the whole label is of such pieces.
+    """
+    above = soft.numpy() > (threshold or threshold_otsu(soft.numpy().ravel()))
+    holes = ndimage.binary_fill_holes(above) & ~above
+    label = (above | (holes & (piece_areas(holes) < stray))) & coarse.numpy()
+    areas = piece_areas(label)
+    return torch.from_numpy(label & (areas >= min(stray, areas.max() / 4)))

@@ -1,0 +1,247 @@
+"""Long jobs: stopped, shared out, finished, refused, remade and cached."""
+
+import errno
+import json
+import shutil
+import subprocess
+import sys
+import time
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from exports import LABELS, write
+from graph import execute
+from models import batch_sizes, narrow_model, watching, with_lora
+from PIL import Image
+from shapes import box, speckle
+
+from flawsmith.core.cli import main
+from flawsmith.core.comfy import fingerprint
+from flawsmith.core.comfy.model import preferred_preset
+from flawsmith.core.compositing import check
+from flawsmith.core.compositing.blend import MethodOutput
+from flawsmith.core.data import files, manifest, memory, samples
+from flawsmith.core.data.photos import Photo, read_photo
+from flawsmith.core.data.sets import DefectSet
+from flawsmith.core.errors import InputError
+from flawsmith.core.methods.settings import PRESETS
+from flawsmith.core.pipeline.job import Job, settings_for
+from flawsmith.core.pipeline.synthesizer import Synthesizer
+from flawsmith.nodes import GenerateDataset, LoadDefectSet, MakeDefectSet, RemakeSample
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("photos")
+    shutil.copytree(samples.GOOD, folder / "good")
+    for kind, turn in (("rust", 0), ("rust", 90), ("stain", 180)):
+        (folder / kind).mkdir(exist_ok=True)
+        Image.open(samples.DEFECT).rotate(turn).save(folder / kind / f"{turn}.png")
+        Image.open(samples.MASK).rotate(turn).save(folder / kind / f"{turn}_mask.png")
+    return folder
+
+
+def command(photos, out, *more):
+    options = "--checkpoint=sandbox --cpu --preset=fast --steps=6 --count=3 --format=yolo --rotate=30 --shape=perlin"
+    return ["generate", f"--dataset={photos}", f"--out={out}", *options.split(), *more]
+
+
+def contents(folder):
+    found = (file for file in folder.rglob("*") if file.is_file() and file.name != "lock")
+    return {file.relative_to(folder): file.read_bytes() for file in found}
+
+
+@pytest.fixture(scope="module")
+def unbroken(photos, tmp_path_factory):
+    out = tmp_path_factory.mktemp("unbroken")
+    assert main(command(photos, out)) == 0
+    assert [(line["index"], line["defect"]) for line in manifest.lines(out)] == [
+        (index, kind) for index in range(3) for kind in ("rust", "stain")
+    ]
+    return out
+
+
+def test_a_killed_job_is_finished_beside_another_process_with_the_same_result(photos, unbroken, tmp_path):
+    script = [sys.executable, "-c", "import sys; from flawsmith.core.cli import main; sys.exit(main())"]
+    with subprocess.Popen([*script, *command(photos, tmp_path / "out")], cwd=tmp_path) as process:
+        while process.poll() is None and not any((tmp_path / "out" / "masks").rglob("*.png")):
+            time.sleep(0.001)
+        process.kill()
+    left, whole = contents(tmp_path / "out"), contents(unbroken)
+    assert len(list(manifest.lines(tmp_path / "out"))) < 6
+    assert all(content == whole[name] for name, content in left.items() if name.suffix in (".png", ".txt"))
+    with (tmp_path / "out" / manifest.MANIFEST).open("ab") as file:
+        file.write(b'{"format_version": 1, "ind')
+    with subprocess.Popen(
+        [*script, *command(photos, tmp_path / "out", "--start=1", "--count=2")], cwd=tmp_path
+    ) as other:
+        assert main(command(photos, tmp_path / "out", "--count=2")) == 0
+    assert other.returncode == 0
+    assert contents(tmp_path / "out") == whole
+
+
+@pytest.mark.parametrize("format", ["yolo", "coco"])
+def test_a_disk_that_fills_at_any_write_leaves_only_whole_files(tmp_path, monkeypatch, format):
+    write(tmp_path / "whole", format, LABELS[:1])
+    whole, opened = contents(tmp_path / "whole"), Path.open
+    for room in range(100):
+        writes = iter(range(room))
+
+        def filling(path, mode="r", *args, writes=writes, **options):
+            file = opened(path, mode, *args, **options)
+            if path.suffix == ".part" and next(writes, None) is None:
+                with file:
+                    file.write(b"\x89PN")
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return file
+
+        out = tmp_path / str(room)
+        with monkeypatch.context() as patch:
+            patch.setattr(Path, "open", filling)
+            try:
+                write(out, format, LABELS[:1])
+                break
+            except InputError as error:
+                message = str(error)
+        assert "is full" in message
+        left = contents(out)
+        assert all(content == whole[name] for name, content in left.items() if name.suffix in (".png", ".txt", ".part"))
+        assert all(Path(line["image"]) in left for line in manifest.lines(out))
+        write(out, format, LABELS[:1])
+        assert contents(out) == whole
+    assert 10 < room < 99
+
+
+def test_a_line_that_does_not_fit_is_taken_back(tmp_path):
+    resource, store = pytest.importorskip("resource"), files.Store(tmp_path)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(InputError, match="is full"), store.locked():  # noqa: PT012
+        store.append("lines", b"first\n")
+        resource.setrlimit(resource.RLIMIT_FSIZE, (9, limits[1]))
+        try:
+            store.append("lines", b"second\n")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (tmp_path / "lines").read_bytes() == b"first\n"
+
+
+@pytest.mark.parametrize(
+    "change", ["--seed=1", "--format=coco", "--steps=7", "--references=1", "--no-check", "--types=rust"]
+)
+def test_other_settings_are_refused_and_change_nothing(photos, unbroken, capsys, change):
+    before = contents(unbroken)
+    assert main(command(photos, unbroken, "--count=4", change)) == 1
+    assert "other settings or photos" in capsys.readouterr().err
+    assert contents(unbroken) == before
+
+
+def test_a_sample_is_remade_from_its_line_and_the_dataset_alone(unbroken, tmp_path, sandbox, host_folders):
+    folder = shutil.copytree(unbroken, host_folders[1] / "moved")
+    line = list(manifest.lines(folder))[4]
+    assert main(["remake", str(folder / "manifest.jsonl"), "--line=5", f"--out={tmp_path / 'again.png'}", "--cpu"]) == 0
+    for name, key in (("again.png", "image"), ("again_mask.png", "mask")):
+        assert (tmp_path / name).read_bytes() == (folder / line[key]).read_bytes()
+    (image,), _ = execute(RemakeSample, **sandbox._asdict(), folder="moved", line=5)
+    assert torch.equal(image, read_photo(folder / line["image"]).pixels())
+    with pytest.raises(InputError, match="another model"):
+        execute(RemakeSample, **sandbox._asdict() | {"model": narrow_model()}, folder="moved")
+    settings = json.loads((folder / manifest.SETTINGS).read_text())
+    settings["good"][0]["image"] = "../../input/secret.png"
+    (folder / manifest.SETTINGS).write_text(json.dumps(settings))
+    with pytest.raises(InputError, match="outside"):
+        execute(RemakeSample, **sandbox._asdict(), folder="moved")
+
+
+def test_the_preset_is_the_papers_unless_the_model_has_its_own(photos, tmp_path):
+    assert settings_for("o2mag", 0, 500, 0, "auto", preferred_preset(narrow_model())) == PRESETS["paper"]
+    assert (
+        main(["generate", f"--dataset={photos}", f"--out={tmp_path}", "--checkpoint=sandbox", "--cpu", "--count=1"])
+        == 0
+    )
+    assert Job.from_record(next(manifest.lines(tmp_path))).settings == PRESETS["blended"]
+
+
+@pytest.mark.parametrize("settings", [*PRESETS.values(), settings_for("driftremover", 3, 0, 7)])
+def test_a_job_comes_back_from_its_record(settings):
+    job = Job("nut", 2**64 - 1, False, settings, check=False)
+    assert Job.from_record(json.loads(json.dumps(job.record()))) == job
+
+
+@pytest.mark.parametrize("method", ["o2mag", "driftremover"])
+def test_prompts_and_tokens_are_paid_for_once(sandbox, host_folders, cache, method):
+    inputs = sandbox._asdict() | {"defect_set": execute(LoadDefectSet)[0], "method": method, "check_labels": False}
+    inputs |= {"count": 1, "preset": "paper", "steps": 2, "ago_steps": 2, "token_steps": 1}
+
+    def rows(folder, **changes):
+        with batch_sizes(sandbox.model.model.diffusion_model) as sizes:
+            preview, summary = execute(GenerateDataset, **inputs | changes, folder=folder)
+        assert (preview.shape[0], summary) == (1, "Made 1 sample. Rejected none.")
+        return sum(sizes)
+
+    first, learning = rows("a"), 2 * 2 if method == "o2mag" else 2 * 4
+    assert rows("b") == first - learning
+    assert contents(host_folders[1] / "a") == contents(host_folders[1] / "b")
+    for file in cache.iterdir():
+        file.write_bytes(file.read_bytes()[:20])
+    assert rows("c") == first
+    assert rows("d", object="metal") > first - learning
+
+
+def test_a_models_fingerprint_follows_its_content_and_not_its_precision_or_state():
+    model = narrow_model()
+    plain, patched = fingerprint.of_model(model), with_lora(model)
+    before = fingerprint.of_model(patched)
+    patched.patch_model(torch.device("cpu"))
+    assert fingerprint.of_model(patched) == before != plain
+    assert fingerprint.of_model(model) == plain == fingerprint.of_model(narrow_model(dtype=torch.float16))
+    assert fingerprint.of_model(narrow_model(salt=1)) != plain
+
+
+class Sometimes:
+    """A generator that returns its input, except on one seed in `every`."""
+
+    preparing_steps = drawing_steps = 0
+
+    def __init__(self, every):
+        self.every, self.calls = every, 0
+
+    def draw(self, defect, reference, tasks):
+        self.calls += len(tasks)
+        dents = (task.mask[..., None] * 0.3 * (task.seed % self.every == 0) for task in tasks)
+        return [MethodOutput(task.pixels - dent, task.pixels) for task, dent in zip(tasks, dents, strict=True)]
+
+
+def small_set():
+    real = memory.real_defects([speckle((64, 64))], [box((64, 64), 20, 20, 9, 12)], Photo.of)
+    return DefectSet({"dent": real}, memory.good_photos([speckle((64, 64), seed) for seed in (1, 2)], Photo.of))
+
+
+def test_a_job_retries_until_it_has_its_count_and_says_why(sandbox):
+    synthesizer = Synthesizer(sandbox, small_set(), Job(), method=(method := Sometimes(2)))
+    made = list(synthesizer.samples([("dent", index) for index in range(10)]))
+    assert sorted(sample.index for sample in made) == list(range(10))
+    reasons = [reason for sample in made for reason in sample.record["rejected"]]
+    assert synthesizer.rejected == {check.NO_CHANGE: method.calls - 10} == {reasons[0]: len(reasons)}
+
+
+def test_a_hopeless_job_gives_up_early(sandbox):
+    synthesizer = Synthesizer(sandbox, small_set(), Job(), method=(method := Sometimes(2**62)))
+    with pytest.raises(InputError, match=r"1000 of 1000 .* no visible defect"):
+        list(synthesizer.samples([("dent", index) for index in range(1000)]))
+    assert method.calls < 60
+
+
+def test_memory_does_not_grow_with_the_count(sandbox, host_folders):
+    """Python's and NumPy's, which is where photos live. `run.py bench overhead` measures the whole process."""
+    mask = box((400, 400), 20, 20, 9, 12)
+    real = {"defect_photos": (speckle(mask.shape) - 0.3 * mask[..., None])[None], "defect_masks": mask.float()}
+    (recipe,) = execute(MakeDefectSet, **real, good_photos=speckle(mask.shape, 1)[None])
+    held = []
+    tracemalloc.start()
+    with watching(sandbox.model.model.diffusion_model, lambda _: held.append(tracemalloc.get_traced_memory()[0])):
+        execute(GenerateDataset, **sandbox._asdict(), defect_set=recipe, count=12, preset="fast", steps=2)
+    tracemalloc.stop()
+    assert held[-1] - held[3] < 2 * np.prod(mask.shape) * 3

@@ -1,0 +1,76 @@
+"""The shipped workflows in ComfyUI's real front end. The pack is the registry's archive, under another name."""
+
+import numpy as np
+import pytest
+from checkout import published
+from comfy_server import WORKFLOWS, serving, workflow
+from editor import opened
+from PIL import Image
+from playwright.sync_api import expect
+
+from flawsmith.core.data import samples
+from flawsmith.nodes import NODES
+
+PACK = "ComfyUI-Flaw.smith-main"
+QUICK = {"steps": 10, "ago_steps": 3, "count": 1, "repeats": 1, "values": "1, 7.5"}
+
+
+@pytest.fixture(scope="module")
+def editor(tmp_path_factory):
+    base = tmp_path_factory.mktemp("editor")
+    published(base / "custom_nodes" / PACK)
+    with serving(base, installed=True) as server, opened(server) as editor:
+        yield editor
+
+
+def test_every_workflow_is_a_template_with_a_thumbnail(editor):
+    dialog = editor.templates(PACK)
+    for name in WORKFLOWS:
+        thumbnail = dialog.get_by_alt_text(name.removesuffix(".json")).first
+        dialog.get_by_text(name.removesuffix(".json")).first.scroll_into_view_if_needed()
+        expect(thumbnail).to_have_js_property("naturalWidth", 400)
+    assert len(WORKFLOWS) == 8
+    dialog.get_by_text("paint_and_move").first.click()
+    editor.page.wait_for_function("app.graph.nodes.some(node => node.title == 'Put it here')")
+    expect(editor.page.get_by_text("v1-5-pruned-emaonly.safetensors").first).to_be_visible()  # offered for download
+
+
+@pytest.mark.parametrize("name", WORKFLOWS)
+def test_a_workflow_opens_runs_and_shows_an_image(editor, name):
+    editor.load(workflow(name))
+    queued = editor.prompt()
+    for key, node in editor.server.prompt_from(name).items():
+        assert {name: queued[key]["inputs"][name] for name in node["inputs"]} == node["inputs"]
+    editor.use_the_sandbox()
+    editor.set_widgets(**QUICK)
+    images, labels = editor.server.saved_by(editor.run())
+    editor.wait_for_picture(max(int(key) for key, node in queued.items() if node["class_type"] == saver(name)))
+    if name not in ("folder_to_dataset.json", "sweep_a_setting.json"):
+        (image,), (label,) = images, labels
+        change = np.abs(image - np.asarray(Image.open(samples.GOOD_PHOTO), int))
+        assert np.unique(label).tolist() == [0, 255]
+        assert change[label == 0].max() <= 1  # Save Image truncates
+        assert change[label == 255].mean() > 20
+
+
+def saver(name):
+    return "PreviewImage" if name == "folder_to_dataset.json" else "SaveImage"
+
+
+def test_a_saved_png_restores_its_graph(editor):
+    editor.load(workflow("sandbox_try_out.json"))
+    editor.set_widgets(count=1, seed=1234, filename_prefix="restored")
+    before = editor.prompt()
+    editor.server.result(editor.run(), seconds=120)
+    editor.page.evaluate("app.graph.clear()")
+    editor.drop(min((editor.server.base / "output").glob("restored*.png")))
+    editor.page.wait_for_function("app.graph.groups.length > 0")
+    assert editor.prompt() == before
+
+
+def test_every_node_has_a_help_page(editor):
+    for schema in (node.define_schema() for node in NODES):
+        page = editor.page.request.get(
+            f"http://127.0.0.1:{editor.server.port}/extensions/{PACK}/docs/{schema.node_id}.md"
+        )
+        assert schema.description in page.text()

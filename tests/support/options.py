@@ -1,0 +1,17 @@
+"""Command-line options. A plugin rather than a conftest, so that pytest knows them before it looks for test paths."""
+
+from pathlib import Path
+
+
+def pytest_addoption(parser):
+    default = Path(__file__).parents[1] / "fixtures" / "parity_case.safetensors"
+    parser.addoption("--parity-case", type=Path, default=default, help="outputs of the O2MAG authors' code to match")
+    parser.addoption("--full-size", action="store_true", help="also run the workflows on a full-size random SD 1.5")
+    parser.addoption("--readers", action="store_true", help="also read exports back with anomalib and Ultralytics")
+    parser.addoption("--gpu", action="store_true", help="start the host on a GPU, for test_gpu.py")
+
+
+def pytest_configure(config):
+    from flawsmith.core.comfy.start import start
+
+    start(cpu=not config.getoption("--gpu"))

@@ -1,0 +1,131 @@
+"""`python run.py bench NAME`. The last line that a benchmark prints is JSON."""
+
+import json
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+import torch
+
+from ...core.comfy.start import start
+from ...core.data import samples
+from ...core.errors import InputError
+from ...core.methods.settings import DEFAULT, DRIFT, DriftRemoverConfig, O2MAGConfig, TextualInversionConfig
+from ...core.pipeline.job import DEFAULT_OBJECT
+
+SPEED_CASES = ("paper", "paper_shared", "fast", "ago", "literal")
+
+
+def transfer(options: Namespace) -> object:
+    from ...core.comfy import checkpoints
+    from . import cases, transfer
+
+    case = cases.from_files(options.name, options.object, [options.defect], [options.mask], options.good)
+    settings = O2MAGConfig(ago_steps=options.ago_steps)
+    return transfer.measure(checkpoints.load(options.checkpoint), case, options.count, settings)
+
+
+def ablation(options: Namespace) -> object:
+    from ...core.comfy import checkpoints
+    from . import ablation, cases
+
+    if len(options.defect) == 1 or len(options.defect) != len(options.mask):
+        raise InputError("Give two or more defect photos, and a mask for each.")
+    own = options.name, options.object, options.defect, options.mask, options.good
+    chosen = [cases.from_files(*own)] if options.defect else cases.drawn()
+    checkpoint = checkpoints.load(options.checkpoint, inpainting=not options.plain)
+    settings = DriftRemoverConfig(tokens=TextualInversionConfig(steps=options.token_steps))
+    return ablation.measure(checkpoint, chosen, settings, options.count, options.seed)
+
+
+def lift(options: Namespace) -> object:
+    from . import arms, lift
+
+    names = list(dict.fromkeys([*(options.arms or arms.ARMS), *(arms.ABLATION if options.ablation else ())]))
+    if unknown := set(names) - {*arms.ARMS, *arms.ABLATION, *arms.OTHERS}:
+        raise InputError(f"There is no arm {unknown.pop()}.")
+    budget = arms.Budget(options.count, options.ago_steps, options.token_steps)
+    setting = lift.Setting(budget, options.checkpoint, options.half, options.seeds, options.steps)
+    return lift.measure(options.sets, names, setting)
+
+
+def speed(options: Namespace) -> object:
+    from . import speed
+
+    gpu = torch.cuda.is_available()
+    effort = speed.Effort(options.steps or (50 if gpu else 2), options.images or (16 if gpu else 1), 20 if gpu else 1)
+    return speed.measure(effort, options.cases or list(SPEED_CASES[: 5 if gpu else 4]), options.vram)
+
+
+def overhead(options: Namespace) -> object:
+    from . import overhead
+
+    return overhead.measure(options.long)
+
+
+def parser() -> ArgumentParser:
+    root = ArgumentParser(prog="run.py bench")
+    commands = root.add_subparsers(required=True, metavar="NAME")
+    helps = {
+        lift: "a detector's pixel AP on real photos, trained on each method's defects",
+        speed: "what an image costs at SD 1.5's size, and in how much GPU memory",
+        overhead: "time and memory outside the model",
+        transfer: "how much of a defect's colour arrives",
+        ablation: "DriftRemover's token, AAR and APO",
+    }
+    adders = {}
+    for run, text in helps.items():
+        command = commands.add_parser(run.__name__, help=text)
+        command.set_defaults(run=run)
+        adders[run] = command.add_argument
+    for run in (transfer, ablation, lift):
+        adders[run]("--checkpoint", default="sandbox")
+    for run in (transfer, ablation):
+        adders[run]("--good", type=Path, default=samples.GOOD)
+        adders[run]("--name", default=samples.NAME)
+        adders[run]("--object", default=DEFAULT_OBJECT)
+
+    add = adders[transfer]
+    add("--defect", type=Path, default=samples.DEFECT)
+    add("--mask", type=Path, default=samples.MASK)
+    add("--count", type=int, default=8)
+    add("--ago-steps", type=int, default=DEFAULT.ago_steps)
+
+    add = adders[ablation]
+    add("--defect", type=Path, nargs="+", default=[], help="one to learn from, then those held out (4 drawn types)")
+    add("--mask", type=Path, nargs="+", default=[])
+    add("--count", type=int, default=12, help="samples of each defect type (%(default)s)")
+    add("--token-steps", type=int, default=DRIFT.tokens.steps)
+    add("--seed", type=int, default=0)
+    add("--plain", action="store_true", help="use the text-to-image form of sandbox or sd15")
+
+    add = adders[lift]
+    add("--sets", type=Path, required=True, metavar="DIR", help="the folder above sets in MVTec's layout")
+    add("--arms", nargs="+", metavar="ARM", help="the six main ones, or any of those, seeded and fast")
+    add("--ablation", action="store_true", help="add TriAG alone, with DAE and with AGO")
+    add("--half", choices=("report", "tune"), default="report", help="of the real photos (%(default)s)")
+    add("--count", type=int, default=24, help="samples of each type (%(default)s)")
+    add("--seeds", type=int, default=3, help="detectors for each arm and set (%(default)s)")
+    add("--steps", type=int, default=500, help="each detector's (%(default)s)")
+    add("--ago-steps", type=int, default=100, help="(%(default)s)")
+    add("--token-steps", type=int, default=150, help="(%(default)s)")
+
+    add = adders[speed]
+    add("--cases", nargs="+", choices=SPEED_CASES, help="all, less literal on a CPU")
+    add("--steps", type=int, default=0, help="how many of the 50 to time (50 on a GPU, 2 on a CPU)")
+    add("--images", type=int, default=0, help="in each case (16 on a GPU, 1 on a CPU)")
+    add(
+        "--vram", type=float, nargs=2, default=(0, 0), metavar="GB", help="of the GPU, for generating and for AGO (all)"
+    )
+
+    adders[overhead]("--long", type=int, default=1000, help="samples in the long job (%(default)s)")
+    return root
+
+
+if __name__ == "__main__":
+    chosen = parser().parse_args()
+    try:
+        start()
+        print(json.dumps(chosen.run(chosen)))
+    except InputError as error:
+        sys.exit(f"bench: {error}")

@@ -1,16 +1,33 @@
-"""Flawsmith: labelled defect images from one real defect and some good parts."""
+"""Flawsmith makes labelled defect images from a few real defects and photos of good parts.
 
-from typing import TYPE_CHECKING
+ComfyUI imports this folder as a node pack. Python programs call `generate`, `evaluate` and `remake`.
+"""
+
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from comfy_api.latest import ComfyExtension
+
+    from .core.api import evaluate, generate, remake
+    from .core.errors import InputError
+
+__all__ = ["InputError", "evaluate", "generate", "remake"]
 
 WEB_DIRECTORY = "web"
 """Holds the nodes' help pages."""
 
 
 async def comfy_entrypoint() -> "ComfyExtension":
-    """Called by ComfyUI. The import waits until then, so that the command line can first find a host."""
+    """Give ComfyUI the nodes. They import ComfyUI, so they are not imported until it asks."""
     from .nodes import Flawsmith
 
     return Flawsmith()
+
+
+def __getattr__(name: str) -> Any:
+    """Import the Python API at its first use, since it brings in PyTorch."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from .core import api
+
+    return getattr(api, name)

@@ -1,169 +1,126 @@
-"""The command line's options."""
+"""The command line's options. Files are declared here, and every setting's flag is derived from the setting.
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable, Sequence
+An option that is not given is left out of the result, so that the API's default or the preset's value holds.
+"""
+
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction
+from collections import defaultdict
+from collections.abc import Callable
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
-from ..data.augment import MAX_ROTATION, MAX_SHIFT
-from ..data.formats import DEFAULT_FORMAT, FORMATS
-from ..data.manifest import MAX_SAMPLES
-from ..data.sets import MAX_REFERENCES
-from ..data.split import DEFAULT_VALIDATION, MAX_VALIDATION
-from ..evaluation import report
-from ..methods.settings import DEFAULT, DRIFT, MAX_AGO_STEPS, MAX_STEPS, MAX_TOKEN_STEPS, MIN_STEPS, PRESETS
-from ..pipeline import job
-from .demo import demo_arguments
-from .evaluate import evaluate
-from .generate import generate, remake
+from ..api import DEFAULT_CHECKPOINT
+from ..data.manifest import SampleRange
+from ..data.writer import Export
+from ..evaluation.report import EvaluationConfig
+from ..methods import DEFAULT_METHOD, METHODS
+from ..methods.choices import METHOD_HELP, PRESET_HELP, PRESET_NAMES
+from ..methods.interface import AUTO
+from ..pipeline.job import JobSettings
+from ..settings import Option, Settings
 
-
-def parse(arguments: Sequence[str] | None) -> Namespace:
-    root = ArgumentParser(prog="flawsmith", description="Labelled defect images from one real defect.")
-    commands = root.add_subparsers(required=True, metavar="COMMAND", dest="name_of_command")
-    generating = commands.add_parser("generate", help="make a dataset from your own photos, or finish one")
-    generating.set_defaults(command=generate)
-    for group in (_inputs, _outputs, _placing, _drawing):
-        group(generating)
-
-    command = commands.add_parser("remake", help="make one sample of a dataset again, from its manifest line")
-    command.set_defaults(command=remake)
-    add = command.add_argument
-    add("dataset", type=Path, metavar="DIR", help="a generated dataset, or its manifest")
-    add("--line", required=True, type=_within(1, 2**31), metavar="N", help="in the manifest, counting from 1")
-    add("--out", required=True, type=Path, metavar="FILE.png", help="the label goes beside it, as FILE_mask.png")
-    add("--checkpoint", metavar="sd15|sandbox|FILE", help="the model, if the line's name for it does not find it")
-    add("--cpu", action="store_true", help="do not use a GPU")
-
-    _evaluating(commands.add_parser("evaluate", help="train a detector on a dataset, and score it on real photos"))
-    command = commands.add_parser("demo", help="make 8 samples from the sample photos with the sandbox model")
-    command.add_argument("--out", type=Path, default=Path("output/demo"), metavar="DIR", help="(%(default)s)")
-
-    options = root.parse_args(arguments)
-    if options.name_of_command == "demo":
-        return parse(demo_arguments(options.out))
-    if options.name_of_command == "generate":
-        single = options.defect, options.mask, options.good, options.name
-        if any(single[:2]) if options.dataset else None in single:
-            generating.error("give either --dataset, or all of --defect, --mask, --good and --name")
-    return options
+AddArgument = Callable[..., Any]
+_CHECKPOINT = "sd15|sandbox|FILE"
+_CPU = "Do not use a GPU."
 
 
-def _inputs(parser: ArgumentParser) -> None:
+def parser() -> ArgumentParser:
+    root = ArgumentParser(prog="flawsmith", description="Make labelled defect images from a few real defects.")
+    commands = root.add_subparsers(required=True, metavar="COMMAND", dest="command")
+
+    def command(name: str, help: str) -> ArgumentParser:
+        return commands.add_parser(name, help=help, description=help, argument_default=SUPPRESS)
+
+    _add_generate(command("generate", "Make a dataset from your own photos, or finish one."))
+    _add_remake(command("remake", "Make one sample of a dataset again, from its manifest line."))
+    _add_evaluate(command("evaluate", "Train a detector on a dataset, and score it on real photos."))
+    demo = command("demo", "Make 8 samples from the sample photos, with the sandbox model.")
+    demo.add_argument("--out", type=Path, default=Path("output/demo"), metavar="DIR", help="Default: %(default)s.")
+    return root
+
+
+def _add_generate(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("photos").add_argument
-    add("--dataset", type=Path, metavar="DIR", help="MVTec's layout, or photos with masks or LabelMe files beside them")
-    add("--types", default="", metavar="A,B", help="the dataset's defect types to use (all)")
-    add(
-        "--references", type=_references, default=0, metavar="N", help="real defects of each type, or 1/3 of them (all)"
-    )
-    add("--defect", type=Path, metavar="PHOTO", help="in place of a dataset: one photo of a real defect")
-    add("--mask", type=Path, help="that defect, white on black or as a LabelMe file")
-    add("--good", type=Path, metavar="PHOTO_OR_FOLDER", help="good parts, used in turn by name (the dataset's)")
-    add("--name", metavar="WORD", help="a word or two for the defect, where no folder or label names it")
-    add("--object", default=job.DEFAULT_OBJECT, metavar="WORD", help="a word for the part (%(default)s)")
+    add("--dataset", type=Path, metavar="DIR", help="MVTec's layout, or photos with masks or LabelMe files.")
+    add("--types", metavar="A,B", help="The dataset's defect types to use. Default: all.")
+    add("--references", type=_amount, metavar="N", help="Real defects of each type, or a share: 1/3. Default: all.")
+    add("--defect", type=Path, metavar="PHOTO", help="One photo of a real defect, in place of a dataset.")
+    add("--mask", type=Path, help="That defect, white on black or as a LabelMe file.")
+    add("--good", type=Path, metavar="PHOTO_OR_FOLDER", help="Good parts, used in turn. Default: the dataset's.")
+    add("--name", metavar="WORD", help="A word or two for the defect, where no folder or label names it.")
+    add("--masks", type=Path, metavar="MASK_OR_FOLDER", help="Your own target masks. They imply --shape masks.")
+    add("--allowed", type=Path, metavar="MASK_OR_FOLDER", help="Where defects may go: on every photo, or by name.")
 
-
-def _outputs(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("dataset").add_argument
-    add("--out", required=True, type=Path, metavar="DIR", help="a new folder, or one that this job has begun")
-    add("--count", type=_within(1, MAX_SAMPLES), default=8, metavar="N", help="samples of each type (%(default)s)")
-    add("--start", type=_within(0, MAX_SAMPLES - 1), default=0, metavar="I", help="the first one's index (%(default)s)")
-    add("--format", choices=FORMATS, default=DEFAULT_FORMAT, help="the layout (%(default)s)")
-    add(
-        "--validation",
-        type=_within(0.0, MAX_VALIDATION),
-        default=DEFAULT_VALIDATION,
-        metavar="SHARE",
-        help="of the good photos, kept out of training (%(default)s)",
-    )
-    add("--no-check", dest="check", action="store_false", help="label with the target mask and reject nothing")
+    add("--out", required=True, type=Path, metavar="DIR", help="A new folder, or one that this job has begun.")
+    _add_settings(add, SampleRange())
+    _add_settings(add, Export())
+
+    _add_settings(parser.add_argument_group("settings of every method").add_argument, JobSettings())
+
+    add = parser.add_argument_group("method and model").add_argument
+    add("--method", choices=METHODS, help=f"{METHOD_HELP} Default: {DEFAULT_METHOD}.")
+    add("--preset", choices=PRESET_NAMES, help=f"{PRESET_HELP} Default: {AUTO}.")
+    add("--checkpoint", metavar=_CHECKPOINT, help=f"The model. Default: {DEFAULT_CHECKPOINT}.")
+    add("--lowvram", action="store_true", help="Use ComfyUI's mode for a small GPU.")
+    add("--cpu", action="store_true", help=_CPU)
+    _add_method_settings(parser)
 
 
-def _placing(parser: ArgumentParser) -> None:
-    add, default = parser.add_argument_group("where defects go").add_argument, job.Placement()
-    add("--shape", choices=job.SHAPES, help=f"({default.shape}, or masks if some are given)")
-    add("--masks", type=Path, metavar="MASK_OR_FOLDER", help="your own target masks, used in turn by name")
-    add("--where", choices=job.PLACES, default=default.where, help="(%(default)s: like the real defect's)")
-    add("--allowed", type=Path, metavar="MASK_OR_FOLDER", help="where defects may go: on every good photo, or by name")
-    add("--per-image", type=_within(1, job.MAX_PER_IMAGE), default=1, metavar="N", help="defects on a photo (1)")
-    add(
-        "--size-variety",
-        type=_within(1.0, job.MAX_SIZE_VARIETY),
-        default=default.size_variety,
-        metavar="FACTOR",
-        help="the most by which a shape is made larger or smaller (%(default)s)",
-    )
-    add("--flip-horizontal", action="store_true", help="mirror half of the good photos left to right")
-    add("--flip-vertical", action="store_true", help="mirror half of them top to bottom")
-    add("--shift", type=_within(0.0, MAX_SHIFT), default=0.0, metavar="SHARE", help="shift them by up to this (0)")
-    add("--rotate", type=_within(0.0, MAX_ROTATION), default=0.0, metavar="DEGREES", help="turn them by up to this (0)")
+def _add_method_settings(parser: ArgumentParser) -> None:
+    """Methods share a flag where their settings share a name."""
+    by_name: dict[str, dict[str, Option]] = defaultdict(dict)
+    for method in METHODS.values():
+        for name, option in method.defaults().options().items():
+            by_name[name][method.name] = option
+    add = parser.add_argument_group("methods' settings", "Each changes one value of the preset.").add_argument
+    for by_method in by_name.values():
+        help = " ".join(f"[{method}] {_help(option)}" for method, option in by_method.items())
+        _add_flag(add, next(iter(by_method.values())), help)
 
 
-def _drawing(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("how they are drawn").add_argument
-    add("--seed", type=_within(0, job.MAX_SEED), default=0, metavar="S", help="the same seed repeats a job (0)")
-    add("--method", choices=job.METHODS, default=job.METHODS[0], help="(%(default)s)")
-    add("--preset", choices=PRESETS, help="o2mag's mathematics (paper; for the sandbox with no step counts, blended)")
-    add("--checkpoint", default="sd15", metavar="sd15|sandbox|FILE", help="the model (%(default)s)")
-    add(
-        "--steps",
-        type=_within(MIN_STEPS, MAX_STEPS),
-        default=0,
-        metavar="N",
-        help=f"sampling steps ({DEFAULT.steps} for o2mag as in its paper, {DRIFT.steps} for driftremover)",
-    )
-    add(
-        "--ago-steps",
-        type=_within(0, MAX_AGO_STEPS),
-        metavar="N",
-        help=f"o2mag's AGO steps for each real defect ({DEFAULT.ago_steps})",
-    )
-    add(
-        "--token-steps",
-        type=_within(0, MAX_TOKEN_STEPS),
-        default=DRIFT.tokens.steps,
-        metavar="N",
-        help="driftremover's steps for each token (%(default)s)",
-    )
-    add("--no-focus", dest="focus", action="store_false", help="show the model the whole frame, as the paper does")
-    add("--lowvram", action="store_true", help="ComfyUI's option of that name, for a small GPU")
-    add("--cpu", action="store_true", help="do not use a GPU")
+def _add_remake(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("dataset", type=Path, metavar="DIR", help="A generated dataset, or its manifest.")
+    add("--line", required=True, type=int, metavar="N", help="The sample's line in the manifest, counting from 1.")
+    add("--out", required=True, type=Path, metavar="FILE.png", help="The label goes beside it, as FILE_mask.png.")
+    add("--checkpoint", metavar=_CHECKPOINT, help="The model, if the manifest's name for it does not find it.")
+    add("--cpu", action="store_true", help=_CPU)
 
 
-def _evaluating(parser: ArgumentParser) -> None:
-    parser.set_defaults(command=evaluate)
-    add, default = parser.add_argument, report.Protocol()
-    add("dataset", type=Path, metavar="DIR", help="a generated dataset, in any format")
-    add("--real", required=True, type=Path, metavar="DIR", help="real labelled photos; references are never scored")
-    add("--name", metavar="WORD", help="the type of real defects that no folder or label names")
-    add("--out", type=Path, metavar="DIR", help="for the report and its pictures (evaluation, in the dataset)")
-    add("--steps", type=_within(1, report.MAX_STEPS), default=default.steps, metavar="N", help="(%(default)s)")
-    add(
-        "--size",
-        type=_within(report.MIN_SIDE, report.MAX_SIDE),
-        default=default.side,
-        metavar="PIXELS",
-        help="larger photos are scaled down to this longer side (%(default)s)",
-    )
-    add("--seed", type=_within(0, job.MAX_SEED), default=0, metavar="S", help="the detector's (0)")
-    add(
-        "--no-looks", dest="looks", action="store_false", help="skip type accuracy, KID and diversity, and their ResNet"
-    )
-    add("--cpu", action="store_true", help="do not use a GPU")
+def _add_evaluate(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("dataset", type=Path, metavar="DIR", help="A generated dataset, in any format.")
+    add("--real", required=True, type=Path, metavar="DIR", help="Real labelled photos. References are never scored.")
+    add("--name", metavar="WORD", help="The type of the real defects that no folder or label names.")
+    add("--out", type=Path, metavar="DIR", help="The folder for the report. Default: evaluation, in the dataset.")
+    _add_settings(add, EvaluationConfig())
+    add("--cpu", action="store_true", help=_CPU)
 
 
-def _references(text: str) -> Fraction:
-    if "/0" in text or not 0 < (amount := Fraction(text)) <= MAX_REFERENCES:
-        raise ArgumentTypeError(f"must be a share, or a number up to {MAX_REFERENCES}")
-    return amount
+def _add_settings(add: AddArgument, settings: Settings) -> None:
+    for option in settings.options().values():
+        _add_flag(add, option, _help(option))
 
 
-def _within(low: float, high: float) -> Callable[[str], float]:
-    """Reads a whole number if the bounds are whole."""
+def _add_flag(add: AddArgument, option: Option, help: str) -> None:
+    """The flag only parses its value. The settings check its range."""
+    help = help.replace("%", "%%")
+    if option.choices:
+        add(option.flag, choices=option.choices, help=help)
+    elif isinstance(option.default, bool):
+        add(option.flag, action=BooleanOptionalAction, help=help)
+    else:
+        kind = type(option.default)
+        add(option.flag, type=kind, metavar={int: "N", float: "X", str: "TEXT"}[kind], help=help)
 
-    def number(text: str) -> float:
-        if not low <= (value := type(low)(text)) <= high:
-            raise ArgumentTypeError(f"must be from {low} to {high}")
-        return value
 
-    return number
+def _help(option: Option) -> str:
+    return f"{option.help} Default: {option.shown_default}."
+
+
+def _amount(text: str) -> Fraction:
+    if "/0" in text or Fraction(text) <= 0:
+        raise ArgumentTypeError("must be a share or a number above 0")
+    return Fraction(text)

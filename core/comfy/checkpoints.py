@@ -16,7 +16,10 @@ INPAINTING_FILES = ("sd-v1-5-inpainting.safetensors", "sd-v1-5-inpainting-fp16.s
 
 
 def load(name: str, *, inpainting: bool = False) -> Checkpoint:
-    """`name` is a path, a name in the checkpoint folders, "sandbox" or "sd15". Those two have two forms."""
+    """Load "sandbox", "sd15", a path, or a name in ComfyUI's checkpoint folders.
+
+    The first two also have an inpainting form, which `inpainting` asks for.
+    """
     if name == "sandbox":
         return sandbox.load(inpainting=inpainting)
     file = locate(name, inpainting=inpainting)
@@ -24,7 +27,7 @@ def load(name: str, *, inpainting: bool = False) -> Checkpoint:
         parts = comfy.sd.load_checkpoint_guess_config(
             str(file), embedding_directory=folder_paths.get_folder_paths("embeddings")
         )[:3]
-    except Exception as error:  # the host has no one type for a file that it cannot use
+    except Exception as error:  # ComfyUI has no one type for a file that it cannot use
         raise InputError(f"ComfyUI cannot load {file} as a checkpoint: {error}") from error
     checkpoint = Checkpoint(*parts)
     if checkpoint.clip is None or checkpoint.vae.first_stage_model is None:
@@ -33,8 +36,10 @@ def load(name: str, *, inpainting: bool = False) -> Checkpoint:
 
 
 def locate(name: str, *, inpainting: bool = False) -> Path:
+    """Find a checkpoint's file. SD 1.5 is downloaded if the user does not have it."""
     if name == "sd15":
-        return _own(INPAINTING_FILES + SD15_FILES if inpainting else SD15_FILES) or _download_sd15()
+        candidates = INPAINTING_FILES + SD15_FILES if inpainting else SD15_FILES
+        return _first_installed(candidates) or _download_sd15()
     file = Path(name) if Path(name).is_file() else folder_paths.get_full_path("checkpoints", name)
     if file is None:
         raise InputError(f"There is no checkpoint {name!r}. Give sd15, sandbox or a .safetensors file.")
@@ -43,10 +48,12 @@ def locate(name: str, *, inpainting: bool = False) -> Path:
     return Path(file)
 
 
-def _own(names: tuple[str, ...]) -> Path | None:
+def _first_installed(names: tuple[str, ...]) -> Path | None:
     present = {Path(name).name: name for name in folder_paths.get_filename_list("checkpoints")}
-    found = (folder_paths.get_full_path_or_raise("checkpoints", present[name]) for name in names if name in present)
-    return next(map(Path, found), None)
+    for name in names:
+        if name in present:
+            return Path(folder_paths.get_full_path_or_raise("checkpoints", present[name]))
+    return None
 
 
 def _download_sd15() -> Path:
@@ -57,5 +64,5 @@ def _download_sd15() -> Path:
         raise InputError(
             f"SD 1.5 is not among ComfyUI's checkpoints, and downloading it from Hugging Face failed ({reason}). "
             f"Put {SD15_FILES[0]} in ComfyUI's models/checkpoints, or pass --checkpoint FILE. "
-            "To try Flawsmith without it, pass --checkpoint sandbox."
+            "To try Flawsmith without it, pass --method paste or --checkpoint sandbox."
         ) from error

@@ -1,4 +1,4 @@
-"""What Flawsmith reads from a connected model: its layers, window size and noise levels."""
+"""What Flawsmith reads from a connected model: its layers, its window size and its noise schedule."""
 
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,17 +13,26 @@ from torch import Tensor
 from ..errors import InputError
 
 Model: TypeAlias = ModelPatcher
+"""What a MODEL socket carries: a network with its patches, which may not be loaded."""
+
+Unet: TypeAlias = BaseModel
+"""The network inside a `Model`, with its noise schedule."""
+
 Clip: TypeAlias = comfy.sd.CLIP
 Vae: TypeAlias = comfy.sd.VAE
 Conditioning = list[list[Any]]
+
 Layer = tuple[str, int, int]
+"""A transformer layer as ComfyUI's patch slots name it: the UNet's stage, the block, and the layer in that block."""
 
 LATENT_SIDE = "flawsmith_latent_side"
 """The attachment by which a loader states its model's latent side, if that is not SD 1.5's or SDXL's."""
 
-
 PRESET = "flawsmith_preset"
 """The attachment by which a loader names the preset that suits its model, if that is not the paper's."""
+
+_SD15_LATENT_SIDE = 64
+_SDXL_LATENT_SIDE = 128
 
 
 class Checkpoint(NamedTuple):
@@ -31,9 +40,14 @@ class Checkpoint(NamedTuple):
     clip: Clip
     vae: Vae
 
+    @property
+    def preferred_preset(self) -> str | None:
+        """The preset that the model's loader asked for, if it asked for one."""
+        return self.model.get_attachment(PRESET)
 
-def layer_factors(model: BaseModel) -> dict[Layer, int]:
-    """The transformer layers in forward order, named as the host's patch slots are, with their downscaling."""
+
+def layer_factors(model: Unet) -> dict[Layer, int]:
+    """The transformer layers in forward order, each with the factor by which its grid is coarser than the latent."""
     unet = model.diffusion_model
     if not isinstance(unet, UNetModel):
         raise InputError(f"Flawsmith cannot patch a {type(model).__name__} model. Load an SD 1.5 or SDXL checkpoint.")
@@ -45,43 +59,33 @@ def layer_factors(model: BaseModel) -> dict[Layer, int]:
             for module in block:
                 if isinstance(module, SpatialTransformer):
                     factors |= {(stage, number, index): factor for index in range(len(module.transformer_blocks))}
-                elif isinstance(module, Downsample | Upsample):
-                    factor = factor * 2 if isinstance(module, Downsample) else factor // 2
+                elif isinstance(module, Downsample):
+                    factor *= 2
+                elif isinstance(module, Upsample):
+                    factor //= 2
     return factors
 
 
 def attention_layers(model: Model) -> list[Layer]:
+    """The transformer layers in forward order."""
     return list(layer_factors(model.model))
 
 
 def layer_at(model: Model, number: int) -> Layer:
+    """The layer that a user means by a number, counting from 0 in forward order."""
     layers = attention_layers(model)
     if number >= len(layers):
         raise InputError(f"There is no layer {number}: this model's are 0 to {len(layers) - 1}.")
     return layers[number]
 
 
-def injected_layers(model: Model, first: int) -> list[Layer]:
-    """The layers from number `first` on. Below 0: from the decoder's last block at its coarsest attention grid."""
-    factors = layer_factors(model.model)
-    decoder = {layer[:2]: factor for layer, factor in factors.items() if layer[0] == "output"}
-    block = max(decoder, key=lambda block: (decoder[block], block))
-    return list(factors)[list(factors).index((*block, 0) if first < 0 else layer_at(model, first)) :]
-
-
 def require_supported(model: Model) -> None:
-    """Passes that Flawsmith runs itself give the UNet a latent, a prompt and at most an inpainting input."""
+    """Refuse a model that needs more than a latent, a prompt and an inpainting input, which is all that we give it."""
     attention_layers(model)
-    discrete = isinstance(model.get_model_object("model_sampling"), comfy.model_sampling.ModelSamplingDiscrete)
-    plain = model.model.diffusion_model.in_channels == model.model.latent_format.latent_channels
-    if not discrete or not (is_inpainting(model) or plain):
+    has_timesteps = isinstance(model.get_model_object("model_sampling"), comfy.model_sampling.ModelSamplingDiscrete)
+    takes_latent_alone = model.model.diffusion_model.in_channels == model.model.latent_format.latent_channels
+    if not has_timesteps or not (takes_latent_alone or is_inpainting(model)):
         raise InputError("Load an SD 1.5 or SDXL checkpoint. Image-editing, video and EDM ones do not work.")
-
-
-def require_text_to_image(model: Model) -> None:
-    require_supported(model)
-    if is_inpainting(model):
-        raise InputError("O2MAG needs a text-to-image checkpoint. Inpainting ones work only with DriftRemover.")
 
 
 def is_inpainting(model: Model) -> bool:
@@ -93,25 +97,23 @@ def window_side(model: Model, vae: Vae) -> int:
     require_supported(model)
     if vae.latent_channels != model.model.latent_format.latent_channels:
         raise InputError("This VAE belongs to another kind of model. Connect the VAE of the model's own checkpoint.")
-    return (model.get_attachment(LATENT_SIDE) or (128 if model.model.adm_channels else 64)) * cell_side(vae)
-
-
-def preferred_preset(model: Model) -> str:
-    return str(model.get_attachment(PRESET) or "paper")
+    usual_side = _SDXL_LATENT_SIDE if model.model.adm_channels else _SD15_LATENT_SIDE
+    latent_side = model.get_attachment(LATENT_SIDE) or usual_side
+    return latent_side * cell_side(vae)
 
 
 def cell_side(vae: Vae) -> int:
-    """Pixels along one side of a latent cell."""
+    """The pixels along one side of a latent cell."""
     return int(vae.spacial_compression_encode())
 
 
 def training_sigmas(model: Model) -> Tensor:
-    """Sigma at each training timestep."""
+    """The sigma of each timestep that the model was trained on."""
     require_supported(model)
     return model.get_model_object("model_sampling").sigmas.cpu()
 
 
-def progress_at(model: BaseModel, sigma: Tensor) -> float:
-    """How far down the noise schedule `sigma` lies: 0 at pure noise, 1 at the clean image."""
+def progress_at(model: Unet, sigma: Tensor) -> float:
+    """How far down the noise schedule `sigma` lies: 0 at pure noise, and 1 at the clean image."""
     sampling = model.model_sampling
     return 1 - float(sampling.timestep(sigma[:1])) / len(sampling.sigmas)

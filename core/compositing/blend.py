@@ -17,27 +17,6 @@ _MAX_FADE = 6.0
 _STRAY = 6 / 255  # a model changes this much where it draws nothing
 
 
-class Task(NamedTuple):
-    """A good window and where its defect goes. `seeded` is that window with the real defect warped in.
-
-    A `repeat` may have had this window and mask before, so it has to be drawn differently.
-    """
-
-    pixels: Tensor
-    mask: Tensor
-    seed: int
-    seeded: Tensor | None = None
-    repeat: bool = False
-
-
-class MethodOutput(NamedTuple):
-    """A generated window, its start after the VAE alone, and the method's own label if it makes one."""
-
-    generated: Tensor
-    untouched: Tensor
-    label: Tensor | None = None
-
-
 def paste_back(
     photo: Tensor, mask: Tensor, window: Window, generated: Tensor, untouched: Tensor, contrast: float = 0.0
 ) -> Tensor:

@@ -1,1 +1,1 @@
-"""One sample from end to end: place, focus, generate, label, paste back, check."""
+"""The one pipeline behind the nodes, the command line, the Python API and the benchmarks."""

@@ -1,35 +1,46 @@
-"""The order of a job's work: which plans are drawn together, so that prepared work is reused."""
+"""Grouping plans into batches that share work and fit in memory."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from ..compositing.focus import Window
+from ..data.photos import Box
 from ..placement.planner import Plan
 
-_CUTOUT_BYTES = 32  # for each pixel of a window: its good and its seeded copy in floats, and masks
+_BYTES_PER_PIXEL = 32  # a region's good and pasted copies in floats, and its masks
+
+# The most memory that a batch's photos may take. Batches that mix regions are a GPU's, and gain from being large.
+_MAX_BYTES = 2**26
+_MAX_BYTES_MIXED = 2**29
 
 
 def batches(
-    plans: Iterable[Plan], windows: Callable[[Plan], list[Window]], *, most: int, held: int, any_window: bool
+    plans: Iterable[Plan], regions: Callable[[Plan], list[Box]], *, size: int, mix_regions: bool
 ) -> Iterator[list[Plan]]:
-    """Plans in batches of up to `most`, each with about `held` bytes of photos at most.
+    """Group plans into batches of up to `size`. Unless they may be mixed, a batch has one region of one photo."""
+    limit = _MAX_BYTES_MIXED if mix_regions else _MAX_BYTES
+    for chunk in _chunks(plans, regions, size, limit):
+        if mix_regions:
+            yield chunk
+            continue
+        by_region = defaultdict(list)
+        for plan in chunk:
+            rows, columns = regions(plan)[0]
+            by_region[plan.photo, rows.start, rows.stop, columns.start, columns.stop].append(plan)
+        yield from by_region.values()
 
-    Unless `any_window` will do, a batch shares one window of one photo, and so one normal branch.
-    """
-    waiting: list[Plan] = []
-    size = 0
+
+def _chunks(plans: Iterable[Plan], regions: Callable[[Plan], list[Box]], size: int, limit: int) -> Iterator[list[Plan]]:
+    chunk: list[Plan] = []
+    held = 0
     for plan in plans:
-        size += sum(_CUTOUT_BYTES * window.height * window.width for window in windows(plan))
-        size += plan.photo.array.nbytes * all(plan.photo is not other.photo for other in waiting)
-        waiting.append(plan)
-        if len(waiting) >= most or size > held:
-            yield from _by_window(waiting, windows, any_window)
-            waiting, size = [], 0
-    yield from _by_window(waiting, windows, any_window)
-
-
-def _by_window(plans: list[Plan], windows: Callable[[Plan], list[Window]], any_window: bool) -> Iterable[list[Plan]]:
-    groups = defaultdict(list)
-    for plan in plans:
-        groups[None if any_window else (plan.photo, windows(plan)[0])].append(plan)
-    return groups.values()
+        for rows, columns in regions(plan):
+            held += _BYTES_PER_PIXEL * (rows.stop - rows.start) * (columns.stop - columns.start)
+        if all(plan.photo is not other.photo for other in chunk):
+            held += plan.photo.array.nbytes
+        chunk.append(plan)
+        if len(chunk) >= size or held > limit:
+            yield chunk
+            chunk = []
+            held = 0
+    if chunk:
+        yield chunk

@@ -1,118 +1,82 @@
-"""Everything, besides photos and a model, that decides what a job makes."""
+"""A job: everything, apart from the model, that decides which samples are made."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from pydantic import field_validator
 
 from ..data.augment import Augmentation
-from ..data.sets import DefectSet, checked
-from ..errors import InputError
-from ..methods.settings import DRIFT, MIN_STEPS, PRESETS, DriftRemoverConfig, O2MAGConfig
+from ..data.sets import DefectSet
+from ..methods import method_named
+from ..methods.interface import MaskKind, Method, Setup
+from ..placement.config import Placement
+from ..placement.planner import Planner
+from ..progress import Progress
+from ..settings import MAX_SEED, Settings, group, setting
+
+if TYPE_CHECKING:
+    from ..comfy.model import Checkpoint
+
+ALGORITHM = 2
+"""The version of placing, blending and checking. Raise it with any change that alters a sample by more than rounding."""
 
 DEFAULT_OBJECT = "part"
-MAX_SEED = 2**64 - 1
-MAX_PER_IMAGE, MAX_SIZE_VARIETY = 16, 3.0
-METHODS = ("o2mag", "driftremover")
-AUTO = "auto"
-SHAPES = ("reference", "perlin", "scratch", "box", "masks", "moved_masks")
-PLACES = ("same_place", "anywhere_on_part")
 
 
-def settings_for(
-    method: str, steps: int, ago_steps: int, token_steps: int, preset: str = "paper", own: str = "paper"
-) -> O2MAGConfig | DriftRemoverConfig:
-    """A preset's settings for one of `METHODS`, with these step counts. 0 `steps` are the preset's too.
+class JobSettings(Settings):
+    """The settings that every method shares."""
 
-    The preset `AUTO` stands for the model's `own`.
-    """
-    if 0 < steps < MIN_STEPS:
-        raise InputError(f"Sampling takes at least {MIN_STEPS} steps. Set more, or 0 for the method's own number.")
-    if method == "o2mag":
-        chosen = PRESETS[own if preset == AUTO else preset]
-        return replace(chosen, steps=steps or chosen.steps, ago_steps=ago_steps if chosen.ago_steps else 0)
-    if preset not in ("paper", AUTO):
-        raise InputError(f"The {preset} preset is one of O2MAG's. Choose o2mag, or the paper preset.")
-    return DriftRemoverConfig(steps=steps or DRIFT.steps, tokens=replace(DRIFT.tokens, steps=token_steps))
+    object: str = setting(DEFAULT_OBJECT, "A word or two for the part, which goes into prompts.")
+    seed: int = setting(0, "The same inputs and seed give the same samples.", minimum=0, maximum=MAX_SEED)
+    focus: bool = setting(
+        True, "The model works in a window zoomed to the defect. Off shows it the whole frame, as the papers do."
+    )
+    placement: Placement = group(Placement())
+    augmentation: Augmentation = group(Augmentation())
+    check: bool = setting(
+        True, "Fit each label to what changed, and try again where no defect shows. Off labels with the target mask."
+    )
 
-
-def object_word(text: str) -> str:
-    return text.strip() or DEFAULT_OBJECT
-
-
-@dataclass(frozen=True)
-class Placement:
-    """`size_variety` is the most by which a shape's size is multiplied or divided."""
-
-    shape: str = SHAPES[0]
-    where: str = PLACES[0]
-    per_image: int = 1
-    size_variety: float = 1.7
-
-    def require(self, masks: int) -> None:
-        if self.shape.endswith("masks") and not masks:
-            raise InputError(f"The shape {self.shape} needs masks of your own. Give some, or choose another shape.")
-        if masks and not self.shape.endswith("masks"):
-            raise InputError(f"The shape {self.shape} would ignore your masks. Choose masks or moved_masks.")
-        if self.shape == "masks" and self.per_image > 1:
-            raise InputError("Masks that stay where they are go one to an image. Paint several defects in one mask.")
+    @field_validator("object")
+    @classmethod
+    def _fill_blank_object(cls, text: str) -> str:
+        return text.strip() or DEFAULT_OBJECT
 
 
 @dataclass(frozen=True)
 class Job:
-    object: str = DEFAULT_OBJECT
-    seed: int = 0
-    focus: bool = True
-    settings: O2MAGConfig | DriftRemoverConfig = PRESETS["paper"]
-    placement: Placement = field(default_factory=Placement)
-    augmentation: Augmentation = field(default_factory=Augmentation)
-    check: bool = True
+    inputs: DefectSet
+    method: Method[Any]
+    settings: JobSettings = field(default_factory=JobSettings)
 
-    @property
-    def thing(self) -> str:
-        return object_word(self.object)
+    def planner(self, usable: Sequence[int] | None = None) -> Planner:
+        """The planner of this job's samples. `usable` numbers the good photos to draw on, if not all."""
+        settings = self.settings
+        boxed = self.method.mask is MaskKind.BOX
+        return Planner(
+            self.inputs, settings.placement, settings.augmentation, seed=settings.seed, boxed=boxed, usable=usable
+        )
 
-    @property
-    def boxed(self) -> bool:
-        return isinstance(self.settings, DriftRemoverConfig) or self.placement.shape == "box"
-
-    def prompt(self, defect: str | None = None) -> str:
-        return f"a photo of a {self.thing}" + f" with a {defect}" * (defect is not None)
+    def setup(self, checkpoint: "Checkpoint | None", progress: Progress | None = None) -> Setup:
+        """What the method is told about this job."""
+        return Setup(self.inputs, self.settings.object, self.settings.focus, checkpoint, progress or Progress())
 
     def record(self) -> dict[str, Any]:
-        """For a manifest, with the method's settings at the top level."""
-        record = asdict(self)
-        method = METHODS[isinstance(self.settings, DriftRemoverConfig)]
-        settings = record.pop("settings")
-        return {**record, "method": method, **settings}
+        """The job as a manifest stores it, with the method's settings at the top level."""
+        return {
+            "algorithm": algorithm_versions(self.method),
+            **self.settings.record(),
+            "method": self.method.name,
+            **self.method.config.record(),
+        }
 
     @classmethod
-    def from_record(cls, record: Mapping[str, Any]) -> "Job":
-        settings = _filled(PRESETS["paper"] if record["method"] == METHODS[0] else DRIFT, record)
-        return replace(_filled(cls(), record), settings=settings)
+    def from_record(cls, inputs: DefectSet, record: Mapping[str, Any]) -> "Job":
+        method = method_named(record["method"]).from_record(record)
+        return cls(inputs, method, JobSettings.from_record(record))
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """A checked set, with what the nodes between its loader and its generator have said about it."""
-
-    inputs: DefectSet
-    placement: Placement = field(default_factory=Placement)
-    augmentation: Augmentation = field(default_factory=Augmentation)
-
-    def changed(self, **inputs: Any) -> "Recipe":
-        return replace(self, inputs=checked(replace(self.inputs, **inputs)))
-
-    def job(self, **rest: Any) -> Job:
-        return Job(placement=self.placement, augmentation=self.augmentation, **rest)
-
-
-def _filled(defaults: Any, record: Mapping[str, Any]) -> Any:
-    """A copy of a dataclass, with whichever of its fields the record has."""
-    found = {item.name: getattr(defaults, item.name) for item in fields(defaults) if item.name in record}
-    return replace(
-        defaults,
-        **{
-            name: _filled(default, record[name]) if is_dataclass(default) else type(default)(record[name])
-            for name, default in found.items()
-        },
-    )
+def algorithm_versions(method: type[Method[Any]] | Method[Any]) -> dict[str, int]:
+    """The versions of the code that draws a method's samples. Samples repeat only while both stay the same."""
+    return {"pipeline": ALGORITHM, "method": method.algorithm}

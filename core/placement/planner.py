@@ -1,10 +1,11 @@
-"""What a sample is to be, decided without a model: its good photo, its references and its target masks."""
+"""Deciding, without a model, what a sample is to be: its good photo, its references and its target masks."""
 
 import math
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache, partial
+from enum import IntEnum
+from functools import cache, cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,27 +13,29 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from ..data.augment import Move
+from ..data.augment import Augmentation, Move
 from ..data.masks import fit
 from ..data.photos import Photo
 from ..data.sets import DefectSet
 from ..errors import InputError
-from ..pipeline.job import Job
+from .config import Placement
 from .outline import Outline
 from .part import View
 from .search import Search, TargetMask
 from .shapes import perlin_blob, scratch
 from .surroundings import AllowedRegion, SurfaceMap, Surroundings
 
-_SAME_PHOTO = 6  # tries, after which a sample moves on to the next good photos
+_TRIES_ON_FIRST_PHOTO = 6
+_KEPT_REFERENCES = 16
+_DRAWN_SHAPES = {"perlin": perlin_blob, "scratch": scratch}
 
 
 class NoRoomError(InputError):
-    """Another photo, or another draw of the shape, may still have room."""
+    """A defect did not fit. Another photo, or another draw of its shape, may still have room."""
 
 
-class Key(NamedTuple):
-    """One try at one sample."""
+class Try(NamedTuple):
+    """One try at sample `number` of the type `defect`."""
 
     defect: str
     number: int
@@ -40,16 +43,21 @@ class Key(NamedTuple):
 
 
 class Target(NamedTuple):
+    """One new defect: the number of its real one, its mask, and the seed for drawing it."""
+
     reference: int
-    spot: TargetMask
+    mask: TargetMask
     seed: int
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """`photo` is good photo number `good`, after `move`. A `repeat` has a photo and a mask that others have too."""
+    """What one try is to draw. `photo` is good photo number `good`, after `move`.
 
-    key: Key
+    `repeat` says that other tries have this very photo and mask too.
+    """
+
+    key: Try
     good: int
     move: Move
     photo: Photo
@@ -57,69 +65,92 @@ class Plan:
     repeat: bool
 
     def mask(self) -> Tensor:
+        """All the target masks, on the whole photo."""
         mask = torch.zeros(self.photo.size, dtype=torch.bool)
         for target in self.targets:
-            mask[target.spot.box] |= target.spot.mask
+            mask[target.mask.box] |= target.mask.mask
         return mask
 
 
-class _Scene:
-    """A good photo after its move, with whatever placing has asked of it so far."""
+class _Stream(IntEnum):
+    """Each kind of choice has its own random numbers, so that changing one setting leaves the other choices alone."""
+
+    MOVE = 0
+    SHAPE = 1
+    PLACE = 2
+    REFERENCE = 3
+
+
+class _MovedPhoto:
+    """A good photo after its move. What placement works out about it is kept for the next defect."""
 
     def __init__(self, photo: Photo, allowed: Tensor | None) -> None:
-        self.photo, self.allowed = photo, allowed
-        self.view = cache(lambda: View.of(photo))
-        self._grounds: dict[bytes | None, SurfaceMap] = {}
+        self.photo = photo
+        self.allowed = allowed
+        self._surfaces: dict[bytes | None, SurfaceMap] = {}
 
-    def grounds(self, site: Surroundings) -> Iterator[SurfaceMap]:
-        for part in site.parts(self.view()):
+    @cached_property
+    def view(self) -> View:
+        return View.of(self.photo)
+
+    def surfaces(self, surroundings: Surroundings) -> Iterator[SurfaceMap]:
+        """A map for each reading of where the part is, the likeliest first."""
+        for part in surroundings.parts(self.view):
             key = None if part is None else part.tobytes()
-            if key not in self._grounds:
-                self._grounds[key] = SurfaceMap(self.view(), part)
-            yield self._grounds[key]
+            if key not in self._surfaces:
+                self._surfaces[key] = SurfaceMap(self.view, part)
+            yield self._surfaces[key]
 
 
 class Planner:
-    """A plan depends only on the inputs, the job and its key.
+    """Makes plans. A plan depends only on these arguments and its own key, and not on the order of the work.
 
-    Samples take the good photos in turn. `usable` numbers those to take, and lets a sample that keeps failing move on.
+    Samples take the good photos in turn, or only those whose numbers are `usable`.
+    With `boxed`, each target mask is the box round its shape.
     """
 
-    def __init__(self, inputs: DefectSet, job: Job, usable: Sequence[int] | None = None) -> None:
-        job.placement.require(len(inputs.shapes))
-        self._inputs, self._job = inputs, job
-        self._usable, self._roams = usable or range(len(inputs.good)), usable is not None
+    def __init__(
+        self,
+        inputs: DefectSet,
+        placement: Placement | None = None,
+        augmentation: Augmentation | None = None,
+        *,
+        seed: int = 0,
+        boxed: bool = False,
+        usable: Sequence[int] | None = None,
+    ) -> None:
+        self._inputs = inputs
+        self._placement = placement or Placement()
+        self._placement.require(len(inputs.shapes))
+        self._augmentation = augmentation or Augmentation()
+        self._seed = seed
+        self._boxed = boxed or self._placement.shape == "box"
+        self._usable = usable or range(len(inputs.good))
         self._likenesses = cache(self._read_likenesses)
-        self._real = lru_cache(16)(self._read_real)
-        self._scene = lru_cache(1)(self._read_scene)
+        self._reference = lru_cache(_KEPT_REFERENCES)(self._read_reference)
+        self._moved_photo = lru_cache(1)(self._read_moved_photo)
 
-    def order(self, key: Key) -> tuple[str, int, int]:
-        """Sorting by this brings together the samples that share a reference, and then those that share a photo."""
-        return key.defect, self._shape(key, 0, outline=False)[0], self._good(key)
-
-    def plan(self, key: Key) -> Plan:
-        good = self._good(key)
-        move = self._job.augmentation.draw(self._rng(key, 0))
-        scene = self._scene(good, move)
+    def plan(self, key: Try) -> Plan:
+        good = self.good_photo(key)
+        move = self._augmentation.draw(self._rng(key, _Stream.MOVE))
+        moved = self._moved_photo(good, move)
         targets: list[Target] = []
-        for number in range(self._job.placement.per_image):
-            reference, outline = self._shape(key, number)
-            rng, taken = self._rng(key, 2, number), [target.spot for target in targets]
-            if self._job.placement.shape == "masks":
-                spot = self._as_drawn(key, number, move, scene)
+        for position in range(self._placement.per_image):
+            reference, outline = self._shape(key, position)
+            rng = self._rng(key, _Stream.PLACE, position)
+            if self._placement.stays_in_place:
+                mask = self._in_place(key, position, move, moved)
             else:
-                spot = self._search(outline or self._real(key.defect, reference)[0], key, reference, scene, taken, rng)
-            if spot is None:
-                raise NoRoomError(self._no_room(key, good, reference, scene))
-            targets.append(Target(reference, spot, int(rng.integers(2**63))))
-        first_use = not (self._job.seed or key.attempt) and key.number < max(
-            len(self._usable), len(self._inputs.shapes)
-        )
-        return Plan(key, good, move, scene.photo, targets, self._job.placement.shape == "masks" and not first_use)
+                taken = [target.mask for target in targets]
+                mask = self._search(outline, key.defect, reference, moved, taken, rng)
+            if mask is None:
+                raise NoRoomError(self._explain_no_room(key.defect, reference, good, moved))
+            targets.append(Target(reference, mask, int(rng.integers(2**63))))
+        return Plan(key, good, move, moved.photo, targets, self._is_repeat(key))
 
     def examples(self, count: int) -> Iterator[Plan]:
-        """The first tries at the first samples, less those with no room, unless none has any."""
-        keys = [Key(defect, number) for number in range(count) for defect in self._inputs.defects][:count]
+        """The first tries at the first samples. Those with no room are left out, unless none has any."""
+        keys = [Try(defect, number) for number in range(count) for defect in self._inputs.defects][:count]
         errors = []
         for key in keys:
             try:
@@ -129,83 +160,120 @@ class Planner:
         if len(errors) == len(keys):
             raise errors[0]
 
-    def _rng(self, key: Key, *purpose: int) -> Generator:
-        kind = zlib.crc32(key.defect.encode(errors="replace"))
-        return np.random.default_rng(np.random.SeedSequence(self._job.seed, spawn_key=(kind, *key[1:], *purpose)))
+    def good_photo(self, key: Try) -> int:
+        """The number of a try's good photo. A sample that keeps failing moves on to the next photos."""
+        photos_skipped = max(0, key.attempt + 1 - _TRIES_ON_FIRST_PHOTO)
+        if self._placement.stays_in_place:
+            photos_skipped = 0  # the user may have drawn this sample's mask for this very photo
+        return self._usable[(key.number + photos_skipped) % len(self._usable)]
 
-    def _good(self, key: Key) -> int:
-        return self._usable[(key.number + self._roams * max(0, key.attempt + 1 - _SAME_PHOTO)) % len(self._usable)]
+    def first_reference(self, key: Try) -> int:
+        """The number of the real defect that a try draws first. It costs far less than the whole plan."""
+        if len(self._inputs.defects[key.defect]) == 1:
+            return 0
+        reference, _ = self._shape(key, 0)
+        return reference
 
-    def _shape(self, key: Key, number: int, *, outline: bool = True) -> tuple[int, Outline | None]:
-        """The reference that fits a target best, and the target's outline unless it is that reference's own."""
-        count, shape = len(self._inputs.defects[key.defect]), self._job.placement.shape
-        if count == 1 and not outline:
-            return 0, None
+    def _rng(self, key: Try, stream: _Stream, *position: int) -> Generator:
+        defect = zlib.crc32(key.defect.encode(errors="replace"))
+        spawn_key = (defect, key.number, key.attempt, stream.value, *position)
+        return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=spawn_key))
+
+    def _is_repeat(self, key: Try) -> bool:
+        """Only seed 0's first tries, until photos and masks come round again, are taken as new."""
+        if not self._placement.stays_in_place:
+            return False
+        first_round = max(len(self._usable), len(self._inputs.shapes))
+        return self._seed != 0 or key.attempt > 0 or key.number >= first_round
+
+    def _shape(self, key: Try, position: int) -> tuple[int, Outline | None]:
+        """Choose a target's reference and outline. The outline is None if it is the reference's own."""
         # Every reference comes up once in each round, in an order that does not keep step with the good photos.
-        rounds, turn = divmod(key.number, count)
-        chosen = int(self._rng(key._replace(number=rounds), 3, number).permutation(count)[turn])
-        if shape in ("reference", "box"):
-            return chosen, None
-        if shape in ("perlin", "scratch"):
-            like = self._real(key.defect, chosen)[0]
-            made = (perlin_blob if shape == "perlin" else scratch)(like, self._rng(key, 1, number))
+        count = len(self._inputs.defects[key.defect])
+        round_number, turn = divmod(key.number, count)
+        order = self._rng(key._replace(number=round_number), _Stream.REFERENCE, position).permutation(count)
+        reference = int(order[turn])
+        if self._placement.shape in ("reference", "box"):
+            return reference, None
+        if draw_shape := _DRAWN_SHAPES.get(self._placement.shape):
+            real_outline, _ = self._reference(key.defect, reference)
+            outline = draw_shape(real_outline, self._rng(key, _Stream.SHAPE, position))
         else:
-            made = Outline(self._drawn(key, number))
-        return int((self._likenesses(key.defect) - made.likeness).norm(dim=1).argmin()), made
+            outline = Outline(self._users_mask(key, position))
+        most_alike = (self._likenesses(key.defect) - outline.likeness).norm(dim=1).argmin()
+        return int(most_alike), outline
 
-    def _drawn(self, key: Key, number: int) -> Tensor:
-        """The user's masks are used in turn. Each round shifts them by one, so that all meet every good photo."""
-        shapes, per_image = self._inputs.shapes, self._job.placement.per_image
-        shift = key.number // math.lcm(len(shapes), len(self._usable)) if len(shapes) != len(self._usable) else 0
-        return shapes[(key.number * per_image + number + shift) % len(shapes)].read()
+    def _users_mask(self, key: Try, position: int) -> Tensor:
+        """The user's masks are used in turn.
 
-    def _as_drawn(self, key: Key, number: int, move: Move, scene: _Scene) -> TargetMask | None:
-        mask = move.mask(fit(self._drawn(key, number), scene.photo.size, "A target mask"))
-        mask = mask if scene.allowed is None else mask & scene.allowed
+        As many masks as photos are kept as pairs. Otherwise each round shifts them by one, so all meet every photo.
+        """
+        masks = self._inputs.shapes
+        paired = len(masks) == len(self._usable)
+        shift = 0 if paired else key.number // math.lcm(len(masks), len(self._usable))
+        return masks[(key.number * self._placement.per_image + position + shift) % len(masks)].read()
+
+    def _in_place(self, key: Try, position: int, move: Move, moved: _MovedPhoto) -> TargetMask | None:
+        mask = move.mask(fit(self._users_mask(key, position), moved.photo.size, "A target mask"))
+        if moved.allowed is not None:
+            mask = mask & moved.allowed
         if not mask.any():
             return None
         outline = Outline(mask)
         return TargetMask(outline.mask, outline.box, outline, outline.pose)
 
     def _search(
-        self, outline: Outline, key: Key, reference: int, scene: _Scene, taken: Sequence[TargetMask], rng: Generator
+        self,
+        outline: Outline | None,
+        defect: str,
+        reference: int,
+        moved: _MovedPhoto,
+        taken: Sequence[TargetMask],
+        rng: Generator,
     ) -> TargetMask | None:
-        placement, site = self._job.placement, self._real(key.defect, reference)[1]
-        search_in = partial(Search, outline, boxed=self._job.boxed, variety=placement.size_variety, taken=taken)
-        if scene.allowed is not None:
-            return search_in(AllowedRegion.of_mask(scene.allowed)).run(rng) if scene.allowed.any() else None
-        for ground in scene.grounds(site):
-            search = search_in(ground.room)
-            if placement.where == "same_place":
-                search = replace(search, likeness=partial(site.unlikeness, ground), overhangs=site.overhangs)
-            if spot := search.run(rng):
-                return spot
+        real_outline, surroundings = self._reference(defect, reference)
+        search_in = partial(
+            Search, outline or real_outline, boxed=self._boxed, variety=self._placement.size_variety, taken=taken
+        )
+        if moved.allowed is not None:
+            return search_in(AllowedRegion.of_mask(moved.allowed)).run(rng) if moved.allowed.any() else None
+        for surface in moved.surfaces(surroundings):
+            search = search_in(surface.room)
+            if self._placement.where == "same_place":
+                unlikeness = partial(surroundings.unlikeness, surface)
+                search = replace(search, likeness=unlikeness, overhangs=surroundings.overhangs)
+            if mask := search.run(rng):
+                return mask
         return None
 
-    def _no_room(self, key: Key, good: int, reference: int, scene: _Scene) -> str:
-        name, (height, width) = self._inputs.good[good].name, scene.photo.size
-        if self._job.placement.shape == "masks":
+    def _explain_no_room(self, defect: str, reference: int, good: int, moved: _MovedPhoto) -> str:
+        name = self._inputs.good[good].name
+        if self._placement.stays_in_place:
             return f"{name}: The target mask lies outside the allowed region, or was moved off the photo."
-        rows, columns = self._real(key.defect, reference)[0].mask.shape
-        times = f" {self._job.placement.per_image} times" * (self._job.placement.per_image > 1)
-        start = f"{name}: The defect ({columns} x {rows} px) does not fit{times}"
-        if scene.allowed is not None:
+        outline, _ = self._reference(defect, reference)
+        rows, columns = outline.mask.shape
+        start = f"{name}: The defect ({columns} x {rows} px) does not fit"
+        if self._placement.per_image > 1:
+            start += f" {self._placement.per_image} times"
+        if moved.allowed is not None:
             return f"{start} in the allowed region, even at half size. Paint a larger region."
+        height, width = moved.photo.size
         return (
             f"{start} on the part in this {width} x {height} photo, even at half size. "
             "Use photos taken at the same scale, and a mask that marks only the defect."
         )
 
-    def _read_real(self, defect: str, number: int) -> tuple[Outline, Surroundings]:
+    def _read_reference(self, defect: str, number: int) -> tuple[Outline, Surroundings]:
         photo, mask = self._inputs.defects[defect][number].read()
         outline = Outline(mask)
         return outline, Surroundings(photo, mask, outline)
 
     def _read_likenesses(self, defect: str) -> Tensor:
-        return torch.stack([Outline(real.read()[1]).likeness for real in self._inputs.defects[defect]])
+        masks = (real.read()[1] for real in self._inputs.defects[defect])
+        return torch.stack([Outline(mask).likeness for mask in masks])
 
-    def _read_scene(self, number: int, move: Move) -> _Scene:
+    def _read_moved_photo(self, number: int, move: Move) -> _MovedPhoto:
         good = self._inputs.good[number]
         photo = good.read()
         allowed = good.allowed_on(photo)
-        return _Scene(move.photo(photo), None if allowed is None else move.mask(allowed))
+        return _MovedPhoto(move.photo(photo), None if allowed is None else move.mask(allowed))

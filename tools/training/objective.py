@@ -16,7 +16,7 @@ from ...core.diffusion.attention import attend
 from ...core.diffusion.cells import Region, touched
 from ...core.diffusion.maps import probabilities
 from ...core.methods.o2mag.equations.attention import Projections, inject
-from ...core.methods.settings import DEFAULT
+from ...core.methods.o2mag.config import O2MAGConfig
 from .captions import CaptionEncoder
 from .coarse import coarse_mask, overshoot
 from .examples import Example
@@ -68,7 +68,7 @@ class _Attention:
         return attend(q, k, v, heads, bias=((places[:, 1, :, None] > 0) * self.bias[:, None])[:, None])
 
     def options(self, model: host_model.Model) -> dict[str, Any]:
-        layers, late = host_model.attention_layers(model), host_model.injected_layers(model, DEFAULT.first_layer)
+        layers, late = host_model.attention_layers(model), host_model.injected_layers(model, O2MAGConfig().first_layer)
         own = {layer: partial(_in_float32, partial(self.self_attention, layer in late)) for layer in layers}
         cross = dict.fromkeys(layers, partial(_in_float32, self.cross_attention))
         return {"patches_replace": {"attn1": own, "attn2": cross}}
@@ -128,12 +128,12 @@ def losses(
     attention = _Attention(
         regions=[Region(mask) for mask in cells],
         grafted={
-            row: bool(timestep[row] > 1000 * (1 - DEFAULT.warm_start))
+            row: bool(timestep[row] > 1000 * (1 - O2MAGConfig().warm_start))
             for row, example in enumerate(examples)
             if example.task == "graft"
         },
-        temperature=DEFAULT.temperature if torch.rand(()) < 0.6 else 1.0,
-        bias=flags[:, 1] * boosted.view(-1, 1) * torch.tensor(DEFAULT.boost).log(),
+        temperature=O2MAGConfig().temperature if torch.rand(()) < 0.6 else 1.0,
+        bias=flags[:, 1] * boosted.view(-1, 1) * torch.tensor(O2MAGConfig().boost).log(),
         flags=flags,
         places=torch.stack([part, cells], dim=1),
     )
@@ -160,5 +160,5 @@ def losses(
     if guided:
         positive, negative = error.chunk(2)
         kept = (weight * cells[:, None] * doing("graft")).chunk(2)[0]
-        terms["guided"] = _GUIDED_WEIGHT * (kept * negative.lerp(positive, DEFAULT.guidance).square()).mean()
+        terms["guided"] = _GUIDED_WEIGHT * (kept * negative.lerp(positive, O2MAGConfig().guidance).square()).mean()
     return terms

@@ -1,98 +1,85 @@
-"""AAR and APO: guides that move a sampler's latent down an energy before each step."""
+"""AAR and APO as guides, which move a sampler's latent down an energy before each step."""
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
-import torch
-from comfy.model_base import BaseModel
 from torch import Tensor
 
-from ...comfy import passes, reading
+from ...comfy import reading
 from ...comfy.gradient import value_and_gradient
-from ...comfy.model import progress_at
+from ...comfy.guides import SamplerState
 from ...comfy.prompt import Phrase
-from ...errors import InputError
-from ..o2mag.equations import ddim
-from ..settings import DescentConfig
+from ...diffusion.schedule import c_in
+from .config import DescentConfig
 from .equations import energies
 
 Energy = Callable[[Tensor], Tensor]
 
 
-@dataclass(frozen=True)
-class Scene:
-    """What a sampler tells its guides: the model, the coarse mask's cells, and an inpainting model's extra input."""
+@dataclass(frozen=True, eq=False)
+class EnergyGuide(ABC):
+    descent: DescentConfig
 
-    unet: BaseModel
-    cells: Tensor
-    concat: Tensor | None
+    @abstractmethod
+    def energy(self, state: SamplerState, z: Tensor, sigma: Tensor) -> Energy:
+        """The energy to descend before the sampling step that starts from `z`."""
+
+    @property
+    def differentiates_unet(self) -> bool:
+        return False
+
+    def acts_at(self, progress: float) -> bool:
+        return self.descent.strength > 0 and self.descent.start <= progress < self.descent.end
+
+    def move(self, state: SamplerState, x: Tensor, sigma: Tensor, sigma_next: Tensor) -> Tensor:
+        z = x * c_in(sigma)
+        energy = partial(value_and_gradient, self.energy(state, z, sigma))
+        return energies.descend(energy, z, sigma, sigma_next, self.descent) / c_in(sigma)
 
 
 @dataclass(frozen=True, eq=False)
-class AttentionRefinement:
-    descent: DescentConfig
+class AttentionRefinement(EnergyGuide):
+    """AAR, which gathers the defect token's attention where both it and the good token's pass `mask_threshold`."""
+
     defect: Phrase
     good: Phrase
-    level: float
+    mask_threshold: float
 
-    def energy(self, scene: Scene, z: Tensor, sigma: Tensor) -> Energy:
-        """The energy for the step that starts from `z`. Its first evaluation also settles the refined mask."""
+    @property
+    def differentiates_unet(self) -> bool:
+        return self.descent.strength > 0
 
-        def attention(phrase: Phrase, point: Tensor) -> Tensor:
-            return reading.word_map(scene.unet, point * ddim.spread(sigma), sigma, phrase, scene.concat)
+    def energy(self, state: SamplerState, z: Tensor, sigma: Tensor) -> Energy:
+        def attention_map(phrase: Phrase, point: Tensor) -> Tensor:
+            return reading.word_map(state.unet, point / c_in(sigma), sigma, phrase, state.concat)
 
-        good, refined = attention(self.good, z), None
+        good_map = attention_map(self.good, z)
+        refined = None
 
         def evaluate(point: Tensor) -> Tensor:
             nonlocal refined
-            defect = attention(self.defect, point)
-            if refined is None:
-                refined = energies.refined_mask(defect.detach(), good, scene.cells, self.level)
-            return energies.attention_energy(defect, refined)
+            defect_map = attention_map(self.defect, point)
+            if refined is None:  # the first evaluation settles the refined mask, which saves a UNet pass
+                refined = energies.refined_mask(defect_map.detach(), good_map, state.cells, self.mask_threshold)
+            return energies.attention_energy(defect_map, refined)
 
         return evaluate
 
 
 @dataclass(frozen=True, eq=False)
-class PatternOptimization:
-    """`latents` are VAE latents of real defects, and `cells` their regions."""
+class PatternOptimization(EnergyGuide):
+    """APO, which pulls patch statistics towards those within the `cells` of real defects' VAE `latents`."""
 
-    descent: DescentConfig
     latents: Tensor
     cells: Tensor
 
-    def energy(self, scene: Scene, z: Tensor, sigma: Tensor) -> Energy:
-        rows = energies.patches(scene.unet.process_latent_in(self.latents), self.cells)
-        real = energies.Pattern.of(rows.to(z)).noised(sigma)
-        return lambda point: energies.pattern_energy(real, energies.patches(point, scene.cells[None]))
+    def energy(self, state: SamplerState, z: Tensor, sigma: Tensor) -> Energy:
+        real_patches = energies.patches(state.unet.process_latent_in(self.latents), self.cells)
+        real = energies.Pattern.of(real_patches.to(z)).noised(sigma)
 
+        def evaluate(point: Tensor) -> Tensor:
+            return energies.pattern_energy(real, energies.patches(point, state.cells[None]))
 
-Guide = AttentionRefinement | PatternOptimization
-
-
-def stacked(guides: Sequence[Guide], guide: Guide) -> tuple[Guide, ...]:
-    if guide.descent.start > guide.descent.end:
-        raise InputError("The range's start lies after its end. Swap them.")
-    return (*guides, guide)
-
-
-def steering(guider: Any, guides: Sequence[Guide], scene: Scene, shape: torch.Size) -> ddim.Steer:
-    """For use inside a sampler, whose model is already loaded. Each latent of a batch is guided on its own."""
-    guides = [guide for guide in guides if guide.descent.strength]
-    if any(isinstance(guide, AttentionRefinement) for guide in guides):
-        passes.make_room(guider.model_patcher, shape, backward=True, others=guider.loaded_models)
-
-    def guided(guide: Guide, high: Tensor, low: Tensor, x: Tensor) -> Tensor:
-        z = x / ddim.spread(high)
-        energy = partial(value_and_gradient, guide.energy(scene, z, high))
-        return energies.descend(energy, z, high, low, guide.descent) * ddim.spread(high)
-
-    def steer(x: Tensor, high: Tensor, low: Tensor) -> Tensor:
-        for guide in guides:
-            if guide.descent.start <= progress_at(scene.unet, high[None]) < guide.descent.end:
-                x = torch.cat([guided(guide, high, low, row) for row in x.split(1)])
-        return x
-
-    return steer
+        return evaluate

@@ -1,4 +1,4 @@
-"""From a word's attention to a label."""
+"""Attention to mask: turning a word's captured attention into a label."""
 
 from collections.abc import Collection, Sequence
 
@@ -25,25 +25,31 @@ def attention_labels(
     factors: Collection[int] = PAPER_FACTORS,
     threshold: float = 0,
 ) -> tuple[Tensor, Tensor]:
-    """A label and a soft map for each latent sampled on `grid`, the size of its picture or of the coarse mask."""
+    """Return a label and a soft map for each latent that was sampled on `grid`.
+
+    Both have the coarse mask's size or, without one, the picture's.
+    """
     present = {layer.factor for layer in capture.layers} & set(factors)
     if not present:
         raise InputError("This model has no attention layer at that resolution. Choose another.")
     if coarse is None:
         coarse = torch.ones(grid[0] * capture.cell, grid[1] * capture.cell, dtype=torch.bool)
-    latent_region(coarse, grid)
-    soft = F.interpolate(soft_map(capture.layers, grid, present)[:, None], coarse.shape, mode="bilinear")[:, 0]
-    stray = _STRAY * min(present) ** 2 * coarse.numel() / (grid[0] * grid[1])
-    return torch.stack([cut(row, coarse, threshold, stray) for row in soft]), soft
+    latent_region(coarse, grid)  # refuses a mask of another shape
+    on_latent = soft_map(capture.layers, grid, present)
+    soft = F.interpolate(on_latent[:, None], coarse.shape, mode="bilinear")[:, 0]
+    pixels_per_cell = coarse.numel() / (grid[0] * grid[1])
+    stray = _STRAY * min(present) ** 2 * pixels_per_cell
+    return torch.stack([cut(one, coarse, threshold, stray) for one in soft]), soft
 
 
 def cut(soft: Tensor, coarse: Tensor, threshold: float, stray: float) -> Tensor:
-    """Where the map passes the threshold, or Otsu's for 0, within the coarse mask.
+    """Label the pixels of the coarse mask where the map passes the threshold. A threshold of 0 stands for Otsu's.
 
     Holes under `stray` pixels are filled. Specks that small are dropped, unless the whole label is of such pieces.
     """
     above = soft.numpy() > (threshold or threshold_otsu(soft.numpy().ravel()))
     holes = ndimage.binary_fill_holes(above) & ~above
-    label = (above | (holes & (piece_areas(holes) < stray))) & coarse.numpy()
+    pinholes = holes & (piece_areas(holes) < stray)
+    label = (above | pinholes) & coarse.numpy()
     areas = piece_areas(label)
     return torch.from_numpy(label & (areas >= min(stray, areas.max() / 4)))

@@ -1,4 +1,4 @@
-"""Learning a token through the host's text encoder and UNet."""
+"""Textual inversion through ComfyUI's text encoder and UNet."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -7,100 +7,101 @@ from functools import partial
 from typing import NamedTuple
 
 import torch
-from comfy.clip_model import CLIPLayer
-from comfy.model_base import BaseModel
-from torch import Tensor, nn
-from torch.utils.hooks import RemovableHandle
+from torch import Tensor
 
 from ...comfy import passes, prompt
 from ...comfy.cache import remembered
+from ...comfy.clip_gradient import guard_residuals
 from ...comfy.fingerprint import fingerprint, of_clip, of_model
 from ...comfy.gradient import value_and_gradient
 from ...comfy.inpainting import MaskedLatents
-from ...comfy.model import Clip, Model, training_sigmas
-from ...comfy.progress import Progress
-from ..settings import TextualInversionConfig
-from .equations import textual_inversion as tokens
+from ...comfy.model import Clip, Model, Unet, training_sigmas
+from ...progress import Progress
+from .config import ALGORITHM, TextualInversionConfig
+from .equations.textual_inversion import CAPTIONS, Batch, batches, optimise
 
 
-def guard_residuals(encoder: nn.Module) -> list[RemovableHandle]:
-    """CLIP's layers add to their norms' inputs in place, which breaks the backward pass. Hand the norms copies."""
-    layers = [module for module in encoder.modules() if isinstance(module, CLIPLayer)]
-    norms = [norm for layer in layers for norm in (layer.layer_norm1, layer.layer_norm2)]
-    return [norm.register_forward_pre_hook(lambda _, inputs: inputs[0].clone()) for norm in norms]
+class Token(NamedTuple):
+    """A learned token's vectors, and the loss at each step of learning it."""
+
+    vectors: Tensor
+    losses: Tensor
 
 
 @dataclass(frozen=True)
 class Objective:
-    """The model's own denoising loss on some pictures, as a function of a token's vectors."""
+    """The model's own denoising loss on some pictures, as a function of a token's vectors.
 
-    unet: BaseModel
+    `rows` is how many pictures one backward pass has room for.
+    """
+
+    unet: Unet
     clip: Clip
-    canvas: MaskedLatents
+    pictures: MaskedLatents
     device: torch.device
-    rows: int  # as many as a backward pass has room for
+    rows: int
 
-    def loss(self, batch: tokens.Batch, vectors: Tensor) -> Tensor:
-        prompts = prompt.encode_ending_in(self.clip, [tokens.CAPTIONS[n] for n in batch.captions.tolist()], vectors)
-        canvas, sigmas = self.canvas[batch.pictures], batch.sigmas.to(self.device)
-        clean = self.unet.process_latent_in(canvas.latents).to(self.device)
-        noisy = clean + sigmas.view(-1, 1, 1, 1) * batch.noise.to(clean)
-        concat = canvas.concat(self.unet, self.device)
-        denoised = passes.denoise(self.unet, noisy, sigmas, prompts, passes.DIFFERENTIABLE, concat)
-        # How far a unit of the network's output moves `denoised`: this makes it an error in noise, or in v.
+    def loss(self, batch: Batch, vectors: Tensor) -> Tensor:
+        captions = [CAPTIONS[number] for number in batch.captions.tolist()]
+        prompts = prompt.encode_ending_in(self.clip, captions, vectors)
+        pictures = self.pictures[batch.pictures]
+        sigmas = batch.sigmas.to(self.device)
+        clean = self.unet.process_latent_in(pictures.latents).to(self.device)
+        x = clean + sigmas.view(-1, 1, 1, 1) * batch.noise.to(clean)
+        concat = pictures.concat(self.unet, self.device)
+        denoised = passes.denoise(self.unet, x, sigmas, prompts, passes.DIFFERENTIABLE, concat)
+        # Dividing by how far a unit of the network's output moves `denoised` makes this an error in noise, or in v.
         unit = self.unet.model_sampling.calculate_denoised(sigmas, torch.ones_like(clean), torch.zeros_like(clean))
         return ((denoised - clean) / unit).square().mean()
 
-    def __call__(self, vectors: Tensor, batch: tokens.Batch) -> tuple[Tensor, Tensor]:
-        """The loss and its gradient, summed over as many passes as it takes."""
-        loss, gradient = torch.zeros(()), torch.zeros_like(vectors)
+    def __call__(self, vectors: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Return the loss and its gradient, accumulated over as many passes as the batch takes."""
+        loss = torch.zeros(())
+        gradient = torch.zeros_like(vectors)
         for part in batch.split(self.rows):
             share = len(part.sigmas) / len(batch.sigmas)
-            value, slope = value_and_gradient(partial(self.loss, part), vectors)
-            loss, gradient = loss + share * value.cpu(), gradient + share * slope
+            part_loss, part_gradient = value_and_gradient(partial(self.loss, part), vectors)
+            loss = loss + share * part_loss.cpu()
+            gradient = gradient + share * part_gradient
         return loss, gradient
 
 
 @contextmanager
-def objective(model: Model, clip: Clip, canvas: MaskedLatents) -> Iterator[Objective]:
-    prompt.encode(clip, "")  # sets the encoder up as this CLIP object uses it: its last layer, its device
-    shape = canvas.latents.shape
+def objective(model: Model, clip: Clip, pictures: MaskedLatents) -> Iterator[Objective]:
+    """Load both networks, and keep them ready for backward passes."""
+    prompt.encode(clip, "")  # sets the encoder up as this CLIP object uses it: its last layer, and its device
+    shape = pictures.latents.shape
     with passes.loaded(model, shape, backward=True, others=[clip.patcher]) as unet, ExitStack() as hooks:
         for hook in guard_residuals(clip.cond_stage_model):
             hooks.enter_context(hook)
-        yield Objective(unet, clip, canvas, model.load_device, passes.backward_rows(model, shape))
-
-
-class Token(NamedTuple):
-    vectors: Tensor
-    losses: Tensor  # at each step
+        yield Objective(unet, clip, pictures, model.load_device, passes.backward_rows(model, shape))
 
 
 def learn(
     model: Model,
     clip: Clip,
-    canvas: MaskedLatents,
+    pictures: MaskedLatents,
     word: str,
     *,
-    settings: TextualInversionConfig,
+    config: TextualInversionConfig,
     seed: int,
     progress: Progress,
 ) -> Token:
-    """With no steps, the vectors are the word's own."""
+    """Learn a token that starts from a word. The result is cached on disk by all that it depends on."""
     start = prompt.word_vectors(clip, word)
-    if not settings.steps:
+    if not config.steps:
         return Token(start, torch.zeros(0))
 
-    def optimise() -> dict[str, Tensor]:
-        with objective(model, clip, canvas) as evaluate:
+    def compute() -> dict[str, Tensor]:
+        with objective(model, clip, pictures) as evaluate:
 
-            def step(vectors: Tensor, batch: tokens.Batch) -> tuple[Tensor, Tensor]:
-                progress.step()
+            def step(vectors: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+                progress.step()  # with no preview, which would hide the node's loss plot
                 return evaluate(vectors, batch)
 
-            draws = tokens.batches(canvas.latents.shape, training_sigmas(model), settings.batch, seed)
-            vectors, losses = tokens.optimise(step, start, draws, settings)
-        return Token(vectors, torch.tensor(losses))._asdict()
+            draws = batches(pictures.latents.shape, training_sigmas(model), config.batch, seed)
+            vectors, losses = optimise(step, start, draws, config)
+        return {"vectors": vectors, "losses": torch.tensor(losses)}
 
-    name = fingerprint(of_model(model), of_clip(clip), canvas, start, settings, seed)
-    return Token(**remembered(f"token-{name}", optimise))
+    digest = fingerprint(of_model(model), of_clip(clip), pictures, start, config.record(), seed)
+    return Token(**remembered(f"token-v{ALGORITHM}-{digest}", compute))

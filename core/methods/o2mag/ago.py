@@ -1,44 +1,44 @@
-"""AGO on a host model."""
+"""Anomaly-guided optimisation (AGO) on a ComfyUI model."""
 
 from dataclasses import dataclass, replace
 
 import torch
-from comfy.model_base import BaseModel
 from torch import Tensor
 
 from ...comfy import passes
 from ...comfy.cache import remembered
 from ...comfy.fingerprint import fingerprint, of_model
 from ...comfy.gradient import value_and_gradient
-from ...comfy.model import Conditioning, Model, require_text_to_image, training_sigmas
-from ...comfy.progress import Progress
+from ...comfy.model import Conditioning, Model, Unet, training_sigmas
 from ...comfy.prompt import Encoded
-from ..settings import O2MAGConfig
+from ...progress import Progress
+from .config import ALGORITHM, O2MAGConfig
 from .equations import ago
-from .inversion import model_latent
+from .inversion import model_latent, require_text_to_image
 
 
 @dataclass(frozen=True)
 class Objective:
-    """AGO's loss on one reference latent, as a function of the positive context."""
+    """AGO's loss on one reference latent, as a function of the encoded positive prompt."""
 
-    unet: BaseModel
+    unet: Unet
     latent: Tensor
     positive: Encoded
     negative: Encoded
     guidance: float
 
     def __call__(self, context: Tensor, sigma: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss and its gradient. Only the positive row is differentiated."""
-        sigma, noise = sigma.to(self.latent), noise.to(self.latent)
-        noisy = self.latent + sigma * noise
+        """Return the loss and its gradient. Only the positive prompt's evaluation is differentiated."""
+        sigma = sigma.to(self.latent)
+        noise = noise.to(self.latent)
+        x = self.latent + sigma * noise
         with torch.inference_mode():
-            negative = passes.denoise(self.unet, noisy, sigma, self.negative, passes.DIFFERENTIABLE)
+            negative = passes.denoise(self.unet, x, sigma, self.negative, passes.DIFFERENTIABLE)
 
         def loss(tracked: Tensor) -> Tensor:
             prompt = replace(self.positive, context=tracked)
-            positive = passes.denoise(self.unet, noisy, sigma, prompt, passes.DIFFERENTIABLE)
-            return ago.loss(positive, negative, noisy, sigma, noise, self.guidance)
+            positive = passes.denoise(self.unet, x, sigma, prompt, passes.DIFFERENTIABLE)
+            return ago.loss(positive, negative, x, sigma, noise, self.guidance)
 
         return value_and_gradient(loss, context)
 
@@ -49,40 +49,49 @@ def optimise_prompt(
     positive: Conditioning,
     negative: Conditioning,
     *,
-    settings: O2MAGConfig,
+    config: O2MAGConfig,
     seed: int,
     progress: Progress,
 ) -> Conditioning:
+    """Fit the positive prompt to a reference's latent. The result is cached on disk by all that it depends on."""
     require_text_to_image(model)
-    if not settings.ago_steps:
+    if not config.ago_steps:
         return positive
-    inputs = latent, Encoded.of(positive), Encoded.of(negative)
-    read = latent, [(prompt.context, prompt.vector(model.model, latent)) for prompt in inputs[1:]]
-    name = fingerprint(of_model(model), read, settings.ago_steps, settings.ago_rate, settings.guidance, seed)
-    found = remembered(f"prompt-{name}", lambda: {"context": optimise(model, *inputs, settings, seed, progress)})
-    return [[found["context"], positive[0][1].copy()]]
+    encoded_positive = Encoded.of(positive)
+    encoded_negative = Encoded.of(negative)
+
+    def compute() -> dict[str, Tensor]:
+        return {"context": optimise(model, latent, encoded_positive, encoded_negative, config, seed, progress)}
+
+    prompts = [(one.context, one.vector(model.model, latent)) for one in (encoded_positive, encoded_negative)]
+    digest = fingerprint(of_model(model), latent, prompts, config.ago_steps, config.ago_rate, config.guidance, seed)
+    context = remembered(f"prompt-v{ALGORITHM}-{digest}", compute)["context"]
+    extras = positive[0][1]
+    return [[context, extras.copy()]]
 
 
 def optimise(
     model: Model,
     latent: Tensor,
-    start: Encoded,
+    positive: Encoded,
     negative: Encoded,
-    settings: O2MAGConfig,
+    config: O2MAGConfig,
     seed: int,
     progress: Progress,
 ) -> Tensor:
-    """The optimised context, with no cache."""
+    """Run AGO, with no cache, and return the optimised encoding."""
     clean = model_latent(model, latent).to(model.load_device)
-    start, negative = (Encoded.stack([prompt], 1, clean.device) for prompt in (start, negative))
+    positive = Encoded.stack([positive], 1, clean.device)
+    negative = Encoded.stack([negative], 1, clean.device)
     with passes.loaded(model, clean.shape, backward=True) as unet:
-        objective = Objective(unet, clean, start, negative, settings.guidance)
+        objective = Objective(unet, clean, positive, negative, config.guidance)
 
         def gradient(context: Tensor, sigma: Tensor, noise: Tensor) -> Tensor:
             progress.step(clean)
-            return objective(context, sigma, noise)[1]
+            _, gradient = objective(context, sigma, noise)
+            return gradient
 
-        levels = training_sigmas(model)
+        sigmas = training_sigmas(model)
         return ago.optimise(
-            gradient, start.context, clean.shape, levels, steps=settings.ago_steps, rate=settings.ago_rate, seed=seed
+            gradient, positive.context, clean.shape, sigmas, steps=config.ago_steps, rate=config.ago_rate, seed=seed
         )

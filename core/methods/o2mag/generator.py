@@ -1,111 +1,161 @@
-"""O2MAG on model-sized windows. What is prepared for a reference, or for a good window, is used again."""
+"""All of O2MAG's stages in order. What is computed for a reference, or for a good window, is used again."""
 
 from collections.abc import Sequence
-from functools import cache, partial
-from typing import Any, NamedTuple
+from dataclasses import replace
+from functools import cache, lru_cache, partial
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ...comfy import prompt, sampling
-from ...comfy.model import Checkpoint, Conditioning, require_text_to_image
-from ...comfy.progress import Progress
+from ...comfy.memory import batches_pay
+from ...comfy.model import Conditioning
 from ...comfy.prompt import Encoded, Phrase
-from ...compositing.blend import MethodOutput, Task
-from ...pipeline.job import Job
-from ..reference import Reference
-from ..settings import O2MAGConfig
-from . import ago, dae, inversion, triag
+from ...compositing.cutout import Cutout, ModelInput, ModelOutput
+from ..interface import Request, Setup
+from ..windowed import WindowedGenerator
+from . import ago, dae, inversion, sampler, triag
+from .config import O2MAGConfig
 from .equations.ddim import Trajectory
 
-_KEPT_WINDOWS, _KEPT_REFERENCES = 32, 2
+# How many of each are kept in memory. A branch holds its keys and values for every step, so it is by far the largest.
+_KEPT_PROMPTS = 64
+_KEPT_INVERSIONS = 32
+_KEPT_BRANCHES = 2
 
 
-class _Prepared(NamedTuple):
-    positive: Conditioning
-    branch: triag.Branch
-    memo: triag.Memo
+def object_prompt(object: str) -> str:
+    return f"a photo of a {object}"
 
 
-class O2mag:
-    """The long work on a reference waits for its first `draw`."""
+def defect_prompt(object: str, defect: str) -> str:
+    return f"{object_prompt(object)} with a {defect}"
 
-    def __init__(self, checkpoint: Checkpoint, defects: Sequence[str], job: Job, progress: Progress) -> None:
-        assert isinstance(job.settings, O2MAGConfig)
-        self.model, self.clip, self.vae = checkpoint
-        require_text_to_image(self.model)
-        self._settings, self._progress = job.settings, progress
-        self._sigmas = inversion.schedule(self.model, job.settings.steps, job.settings.seeded_start)
-        steps = len(self._sigmas) - 1
-        inverting = steps * job.settings.inverted
-        self.preparing_steps, self.drawing_steps = job.settings.ago_steps + inverting, inverting + steps
-        self._plain = {defect: Phrase.of(self.clip, job.prompt(defect), defect) for defect in defects}
-        self._empty, self._negative, self._object = (
-            prompt.encode(self.clip, text) for text in ("", job.settings.negative, job.prompt())
-        )
-        self._prepared: dict[tuple[str, Reference], _Prepared] = {}
-        self._inverted: dict[bytes, Trajectory] = {}
 
-    def draw(self, defect: str, reference: Reference, tasks: Sequence[Task]) -> list[MethodOutput]:
-        """Each task's window, with a defect in its mask."""
-        settings, plain = self._settings, self._plain[defect]
-        positive, branch, memo = self._prepare(defect, reference)
+class O2MAGGenerator(WindowedGenerator):
+    def __init__(self, config: O2MAGConfig, setup: Setup) -> None:
+        super().__init__(setup)
+        inversion.require_text_to_image(self.model)
+        triag.injected_layers(self.model, config.first_layer)  # refuses a layer that the model lacks, before AGO
+        self._config = config
+        self._sigmas = inversion.schedule(self.model, config.steps, config.cut_paste_start)
+
+        self._empty_prompt = prompt.encode(self.clip, "")
+        self._negative_prompt = prompt.encode(self.clip, config.negative)
+        self._object_prompt = Encoded.of(prompt.encode(self.clip, object_prompt(setup.object)))
+        self._defect_prompts = {
+            defect: Phrase.of(self.clip, defect_prompt(setup.object, defect), defect) for defect in setup.inputs.defects
+        }
+
+        self._reference_latent = lru_cache(_KEPT_PROMPTS)(self._encode_reference)
+        self._optimised_prompt = lru_cache(_KEPT_PROMPTS)(self._optimise_prompt)
+        self._reference_branch = lru_cache(_KEPT_BRANCHES)(self._invert_reference)
+        self._inversions: dict[bytes, Trajectory] = {}
+
+        sampling_steps = len(self._sigmas) - 1
+        self._inversion_steps = sampling_steps if config.inverted else 0
+        self.preparing_steps = config.ago_steps
+        self.drawing_steps = self._inversion_steps + sampling_steps
+        self.mixes_regions = batches_pay(self.model.load_device)
+
+    def type_record(self, defect: str) -> dict[str, Any]:
+        return {"prompt": defect_prompt(self.setup.object, defect)}
+
+    def prepare(self, defect: str, reference: int) -> None:
+        self._optimised_prompt(defect, reference)
+
+    def cutout(self, request: Request) -> Cutout:
+        cutout = super().cutout(request)
+        if not self._config.cut_paste_start:
+            return cutout
+        rng = np.random.default_rng(request.seed)
+        jitter = self._config.jitter.draw(rng)
+        redrawn = max(rng.uniform(self._config.jitter.redrawn, 1), 0)
+        patch = self.reference(request.defect, request.reference).patch
+        pasted = patch.pasted(request.photo, self.region(request), request.target, jitter)
+        return replace(cutout, pasted=pasted, redrawn=redrawn)
+
+    def generate(self, defect: str, reference: int, inputs: Sequence[ModelInput]) -> list[ModelOutput]:
+        config = self._config
+        phrase = self._defect_prompts[defect]
+        positive = self._optimised_prompt(defect, reference)
+        reference_branch, recordings = self._reference_branch(defect, reference)
+
+        # Inputs that share a window share its latent, and so its decoding too.
         encoded: dict[bytes, Tensor] = {}
 
         def encode(pixels: Tensor) -> Tensor:
-            """Tasks that share a window share its latent, and so its decoding too."""
-            if (key := pixels.numpy().tobytes()) not in encoded:
+            key = pixels.numpy().tobytes()
+            if key not in encoded:
                 encoded[key] = self.vae.encode(pixels[None])
             return encoded[key]
 
-        latents = [encode(task.pixels if task.seeded is None else task.seeded) for task in tasks]
-        if settings.inverted:
-            good = [encode(task.pixels) for task in tasks]
-            paths = self._inversions(good)
-            starts = [inversion.shifted(self.model, *three) for three in zip(paths, good, latents, strict=True)]
-            starts = [
-                inversion.renoised(path, task.mask, task.seed) if task.repeat else path
-                for path, task in zip(starts, tasks, strict=True)
-            ]
+        latents = [encode(one.pixels if one.pasted is None else one.pasted) for one in inputs]
+        if config.inverted:
+            normals = self._invert_windows([encode(one.pixels) for one in inputs])
+            starts = [self._start(*each) for each in zip(inputs, normals, latents, strict=True)]
         else:
-            noised = partial(inversion.noised, self.model, self._sigmas)
-            paths = starts = [noised(latent, task.seed) for latent, task in zip(latents, tasks, strict=True)]
-        masks = [task.mask for task in tasks]
-        normals = [triag.Branch(path, plain.encoded, mask) for path, mask in zip(paths, masks, strict=True)]
-        model = dae.patch(triag.patch(self.model, branch, normals, settings, memo), masks, plain.positions, settings)
-        drawn = sampling.redraw(
-            model, starts, masks, positive, self._negative, guidance=settings.guidance, progress=self._progress
+            seeds = [one.seed for one in inputs]
+            starts = [self._noised(latent, seed) for latent, seed in zip(latents, seeds, strict=True)]
+            normals = starts
+
+        masks = [one.mask for one in inputs]
+        normal_branches = [triag.Branch(path, phrase.encoded, mask) for path, mask in zip(normals, masks, strict=True)]
+        model = triag.patch(self.model, reference_branch, normal_branches, config, recordings)
+        model = dae.patch(model, masks, phrase.positions, config)
+        results = sampler.redraw(
+            model, starts, masks, positive, self._negative_prompt, guidance=config.guidance, progress=self.progress
         )
+
         decode = cache(partial(sampling.decode, self.vae))
-        return [MethodOutput(decode(one), decode(latent)) for one, latent in zip(drawn.split(1), latents, strict=True)]
+        pairs = zip(results.split(1), latents, strict=True)
+        return [ModelOutput(generated=decode(result), untouched=decode(latent)) for result, latent in pairs]
 
-    def _prepare(self, defect: str, reference: Reference) -> _Prepared:
-        if (defect, reference) not in self._prepared:
-            _make_room(self._prepared, _KEPT_REFERENCES - 1)
-            latent, settings = self.vae.encode(reference.pixels[None]), self._settings
-            prompts = self._plain[defect].conditioning, self._negative
-            positive = ago.optimise_prompt(
-                self.model, latent, *prompts, settings=settings, seed=0, progress=self._progress
-            )
-            if settings.inverted:
-                (path,) = inversion.invert(self.model, latent, self._empty, self._sigmas, self._progress)
-            else:
-                path = inversion.noised(self.model, self._sigmas, latent, 0)
-            branch = triag.Branch(path, Encoded.of(self._object), reference.mask)
-            self._prepared[defect, reference] = _Prepared(positive, branch, {})
-        return self._prepared[defect, reference]
+    def _start(self, one: ModelInput, normal: Trajectory, latent: Tensor) -> Trajectory:
+        """The trajectory that one window is sampled from, given its good photo's."""
+        start = normal
+        if one.pasted is not None:
+            start = inversion.cut_paste_start(self.model, start, latent)
+        if one.repeat:
+            start = inversion.renoised(start, one.mask, one.seed)
+        return start
 
-    def _inversions(self, latents: Sequence[Tensor]) -> list[Trajectory]:
-        """Windows snap to a grid, so the same one comes up again."""
+    def _noised(self, latent: Tensor, seed: int) -> Trajectory:
+        return inversion.noised(self.model, latent, self._sigmas, seed)
+
+    def _invert(self, latents: Tensor) -> list[Trajectory]:
+        return inversion.invert(self.model, latents, self._empty_prompt, self._sigmas, self.progress)
+
+    def _invert_windows(self, latents: Sequence[Tensor]) -> list[Trajectory]:
+        """Invert those that are new. Windows snap to a grid, so the same one often comes up again."""
         keys = [latent.float().cpu().numpy().tobytes() for latent in latents]
-        if new := {key: latent for key, latent in zip(keys, latents, strict=True) if key not in self._inverted}:
-            paths = inversion.invert(self.model, torch.cat([*new.values()]), self._empty, self._sigmas, self._progress)
-            self._inverted.update(zip(new, paths, strict=True))
-        found = [self._inverted[key] for key in keys]
-        _make_room(self._inverted, _KEPT_WINDOWS)
-        return found
+        new = {key: latent for key, latent in zip(keys, latents, strict=True) if key not in self._inversions}
+        if new:
+            self._inversions.update(zip(new, self._invert(torch.cat(list(new.values()))), strict=True))
+        trajectories = [self._inversions[key] for key in keys]
+        for oldest in list(self._inversions)[:-_KEPT_INVERSIONS]:
+            del self._inversions[oldest]
+        return trajectories
 
+    def _encode_reference(self, defect: str, reference: int) -> Tensor:
+        return self.vae.encode(self.reference(defect, reference).pixels[None])
 
-def _make_room(kept: dict[Any, Any], most: int) -> None:
-    for oldest in list(kept)[: max(len(kept) - most, 0)]:
-        del kept[oldest]
+    def _optimise_prompt(self, defect: str, reference: int) -> Conditioning:
+        return ago.optimise_prompt(
+            self.model,
+            self._reference_latent(defect, reference),
+            self._defect_prompts[defect].conditioning,
+            self._negative_prompt,
+            config=self._config,
+            seed=0,
+            progress=self.progress,
+        )
+
+    def _invert_reference(self, defect: str, reference: int) -> tuple[triag.Branch, triag.Recordings]:
+        """The reference's branch, and the place where TriAG will keep its keys and values."""
+        latent = self._reference_latent(defect, reference)
+        self.progress.total += self._inversion_steps
+        (trajectory,) = self._invert(latent) if self._config.inverted else [self._noised(latent, 0)]
+        return triag.Branch(trajectory, self._object_prompt, self.reference(defect, reference).mask), {}

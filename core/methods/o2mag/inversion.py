@@ -1,30 +1,41 @@
-"""Trajectories on a host model: by DDIM inversion, or by adding noise."""
+"""Trajectories on a ComfyUI model: by DDIM inversion, or by adding noise. Latents come in as the VAE gives them."""
 
 import torch
 from torch import Tensor
 
 from ...comfy import passes
-from ...comfy.model import Conditioning, Model, require_text_to_image, training_sigmas
-from ...comfy.progress import Progress
+from ...comfy.model import Conditioning, Model, is_inpainting, require_supported, training_sigmas
 from ...comfy.prompt import Encoded
 from ...diffusion.cells import latent_region
+from ...errors import InputError
+from ...progress import Progress
 from .equations import ddim
+from .equations.ddim import Trajectory
+
+
+def require_text_to_image(model: Model) -> None:
+    require_supported(model)
+    if is_inpainting(model):
+        raise InputError("O2MAG needs a text-to-image checkpoint. Inpainting ones work only with DriftRemover.")
 
 
 def model_latent(model: Model, latent: Tensor) -> Tensor:
-    """VAE latents in the model's own scale."""
+    """Convert VAE latents to the model's own scale."""
     return model.model.process_latent_in(latent.float())
 
 
+def start_latent(model: Model, trajectory: Trajectory) -> Tensor:
+    """The LATENT that a sampler which adds no noise turns into the trajectory's noisiest point."""
+    return model.model.process_latent_out(trajectory.latents[:1])
+
+
 def schedule(model: Model, steps: int, start: float = 0.0) -> Tensor:
-    """DDIM's sigmas, less the share `start` of its steps. At least one step is left."""
-    return ddim.schedule(training_sigmas(model), steps)[min(round(start * steps), steps - 1) :]
+    """DDIM's sigmas for this model, from the fraction `start` of its steps on."""
+    return ddim.schedule(training_sigmas(model), steps)[ddim.skipped_steps(steps, start) :]
 
 
-def invert(
-    model: Model, latents: Tensor, empty: Conditioning, sigmas: Tensor, progress: Progress
-) -> list[ddim.Trajectory]:
-    """One unguided row a step, for each latent."""
+def invert(model: Model, latents: Tensor, empty: Conditioning, sigmas: Tensor, progress: Progress) -> list[Trajectory]:
+    """Invert each latent under the `empty` prompt with no guidance, at one UNet evaluation a step."""
     require_text_to_image(model)
     clean = model_latent(model, latents).to(model.load_device)
     prompts = Encoded.stack([Encoded.of(empty)], len(clean), clean.device)
@@ -39,30 +50,24 @@ def invert(
         return ddim.invert(denoise, clean, sigmas)
 
 
-def noised(model: Model, sigmas: Tensor, latent: Tensor, seed: int) -> ddim.Trajectory:
-    noise = torch.randn(latent.shape, generator=torch.Generator().manual_seed(seed))
-    return ddim.noised(model_latent(model, latent).cpu(), sigmas, noise)
+def noised(model: Model, latent: Tensor, sigmas: Tensor, seed: int) -> Trajectory:
+    """A trajectory that costs no UNet evaluation."""
+    return ddim.noised(model_latent(model, latent).cpu(), sigmas, _noise(latent.shape, seed))
 
 
-def shifted(model: Model, path: ddim.Trajectory, latent: Tensor, changed: Tensor) -> ddim.Trajectory:
-    """A latent's trajectory, moved so that it ends at a changed one."""
-    if changed is latent:
-        return path
-    return ddim.Trajectory(
-        path.sigmas, path.latents + (model_latent(model, changed) - model_latent(model, latent)).cpu()
-    )
+def cut_paste_start(model: Model, good: Trajectory, pasted: Tensor, start: float = 0.0) -> Trajectory:
+    """The good photo's trajectory from the fraction `start` on, shifted so that it leads to the `pasted` latent."""
+    good.require(good.sigmas, pasted)
+    skipped = ddim.skipped_steps(len(good.sigmas) - 1, start)
+    remaining = Trajectory(good.sigmas[skipped:], good.latents[skipped:])
+    return ddim.ending_at(remaining, model_latent(model, pasted).cpu())
 
 
-def renoised(path: ddim.Trajectory, mask: Tensor, seed: int) -> ddim.Trajectory:
-    """With fresh noise under the mask at its top. O2MAG is otherwise not random at all."""
-    latents = path.latents.clone()
-    noise = torch.randn(latents.shape[1:], generator=torch.Generator().manual_seed(seed))
-    latents[0] = torch.where(
-        latent_region(mask, latents.shape[2:]).cells, latents[-1] + path.sigmas[0] * noise, latents[0]
-    )
-    return ddim.Trajectory(path.sigmas, latents)
+def renoised(path: Trajectory, mask: Tensor, seed: int) -> Trajectory:
+    """The trajectory with fresh noise under the mask at its start."""
+    cells = latent_region(mask, path.latents.shape[2:]).cells
+    return ddim.renoised(path, cells, _noise(path.latents.shape[1:], seed))
 
 
-def start_latent(model: Model, trajectory: ddim.Trajectory) -> Tensor:
-    """The LATENT that a sampler which adds no noise turns into the trajectory's noisiest point."""
-    return model.model.process_latent_out(trajectory.latents[:1])
+def _noise(shape: torch.Size, seed: int) -> Tensor:
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))

@@ -1,33 +1,39 @@
-"""DriftRemover's sampling loop: ancestral steps inside a coarse mask."""
+"""DriftRemover's sampling loop: ancestral (DDPM) steps inside a coarse mask."""
 
 from itertools import pairwise
 
 import torch
 from torch import Tensor
 
-from ...o2mag.equations import ddim
+from ....diffusion.schedule import Denoiser, Steer, require_finite, uniform_sigmas
 
 
-def schedule(levels: Tensor, steps: int) -> Tensor:
-    """Sigmas at timesteps 951, 901 ... 1 for 20 steps, then 0."""
-    return torch.cat([ddim.schedule(levels, steps)[:-1], levels.new_zeros(1)])
+def schedule(training_sigmas: Tensor, steps: int) -> Tensor:
+    """Sigmas at timesteps 951, 901 ... 1 for 20 steps, and then 0."""
+    return torch.cat([uniform_sigmas(training_sigmas, steps), training_sigmas.new_zeros(1)])
 
 
 def sample(
-    denoise: ddim.Denoiser,
+    denoise: Denoiser,
     x: Tensor,
     sigmas: Tensor,
     good: Tensor,
     coarse: Tensor,
     *,
-    steer: ddim.Steer,
+    steer: Steer,
     generator: torch.Generator,
 ) -> Tensor:
-    """Algorithm 1. After each step, cells outside `coarse` take the `good` latent, noised to the level reached."""
-    for high, low in pairwise(sigmas):
-        x = steer(x, high, low)
+    """Algorithm 1. After each step, the cells outside `coarse` take the `good` latent, noised to the sigma reached."""
+    for sigma, sigma_next in pairwise(sigmas):
+        x = steer(x, sigma, sigma_next)
+        denoised = denoise(x, sigma)
+
+        variance_ratio = (sigma_next / sigma) ** 2
+        posterior_mean = denoised.lerp(x, variance_ratio)
+        posterior_deviation = sigma_next * (1 - variance_ratio).sqrt()
         noise = torch.randn(x.shape, generator=generator).to(x)
-        kept = (low / high) ** 2
-        x = denoise(x, high).lerp(x, kept) + low * (1 - kept).sqrt() * noise
-        x = torch.where(coarse, x, good + low * noise)
-    return ddim.finite(x)
+        x = posterior_mean + posterior_deviation * noise
+
+        background = good + sigma_next * noise
+        x = torch.where(coarse, x, background)
+    return require_finite(x)

@@ -1,31 +1,26 @@
-"""DDIM inversion and sampling on x = z * sqrt(1 + sigma^2), where z is what the UNet sees."""
+"""DDIM inversion and sampling, on a sampler's x = clean + sigma * noise."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import torch
 from torch import Tensor
 
+from ....diffusion.schedule import Denoiser, Steer, c_in, require_finite, uniform_sigmas
 from ....errors import InputError
-
-Denoiser = Callable[[Tensor, Tensor], Tensor]
-"""From x and its sigma to the predicted clean latent."""
-
-Steer = Callable[[Tensor, Tensor, Tensor], Tensor]
-"""From x, its sigma and the next one to the x that the step starts from."""
 
 _SAME_SIGMA = 1e-4
 
 
-def schedule(levels: Tensor, steps: int) -> Tensor:
-    """Sigmas at timesteps 981, 961 ... 1 for 50 steps, then at timestep 0, where the clean latent stands."""
-    timesteps = torch.arange(steps - 1, -1, -1) * (len(levels) // steps) + 1
-    return torch.cat([levels[timesteps], levels[:1]])
+def schedule(training_sigmas: Tensor, steps: int) -> Tensor:
+    """Sigmas at timesteps 981, 961 ... 1 for 50 steps, and then at timestep 0, where the clean latent stands."""
+    return torch.cat([uniform_sigmas(training_sigmas, steps), training_sigmas[:1]])
 
 
-def spread(sigma: Tensor) -> Tensor:
-    return (1 + sigma**2).sqrt()
+def skipped_steps(steps: int, start: float) -> int:
+    """How many steps a run leaves out by starting that far down its schedule. At least one step is left."""
+    return min(round(start * steps), steps - 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,16 +30,24 @@ class Trajectory:
     sigmas: Tensor
     latents: Tensor
 
+    @property
+    def clean(self) -> Tensor:
+        """The image's own latent, as a batch of one."""
+        return self.latents[-1:] * c_in(self.sigmas[-1])
+
     def at(self, sigma: float) -> Tensor:
-        """Exact at a stored level, and linear between two, where second-order samplers look."""
-        lower = int((self.sigmas > sigma).sum().clamp(1, len(self.sigmas) - 1))
-        high, low = self.sigmas[lower - 1 : lower + 1].tolist()
-        return self.latents[lower].lerp(self.latents[lower - 1], min(max((sigma - low) / (high - low), 0), 1))[None]
+        """The latent at a stored sigma. Between two, where second-order samplers look, it is interpolated."""
+        below = int((self.sigmas > sigma).sum().clamp(1, len(self.sigmas) - 1))
+        above = below - 1
+        sigma_above, sigma_below = self.sigmas[above : below + 1].tolist()
+        weight = (sigma - sigma_below) / (sigma_above - sigma_below)
+        return self.latents[below].lerp(self.latents[above], min(max(weight, 0), 1))[None]
 
     def require(self, sigmas: Tensor, x: Tensor) -> None:
-        """Refuse a run with other noise levels or another size."""
+        """Refuse a sampling run of another size, or with sigmas that this trajectory lacks."""
         if x.shape[1:] != self.latents.shape[1:]:
-            (height, width), (rows, columns) = x.shape[-2:], self.latents.shape[-2:]
+            height, width = x.shape[-2:]
+            rows, columns = self.latents.shape[-2:]
             raise InputError(
                 f"The latent being sampled is {width} x {height} cells, but an inverted one is {columns} x {rows}. "
                 "Give both photos one size, as Focus on Defect does, and start from DDIM Invert's start latent."
@@ -58,35 +61,51 @@ class Trajectory:
             )
 
 
-def invert(denoise: Denoiser, latent: Tensor, sigmas: Tensor) -> list[Trajectory]:
-    """Climb the schedule with each row of `latent`. A step asks for the noise in z at the upper level's timestep."""
-    path = [latent * spread(sigmas[-1])]
-    for low, high in pairwise(sigmas.flip(0)):
-        seen = path[-1] * spread(high) / spread(low)
-        noise = (seen - denoise(seen, high)) / high
-        path.append(path[-1] + (high - low) * noise)
-    return [Trajectory(sigmas.cpu(), row.clone()) for row in finite(torch.stack(path[::-1], dim=1)).cpu()]
+def invert(denoise: Denoiser, latents: Tensor, sigmas: Tensor) -> list[Trajectory]:
+    """Climb the schedule from each clean latent of a batch, and keep every step."""
+    x = latents / c_in(sigmas[-1])
+    path = [x]
+    for sigma, sigma_next in pairwise(sigmas.flip(0)):
+        # The authors show the UNet the current z with the next, noisier timestep.
+        x_next_scale = x * c_in(sigma) / c_in(sigma_next)
+        noise = (x_next_scale - denoise(x_next_scale, sigma_next)) / sigma_next
+        x = x + (sigma_next - sigma) * noise
+        path.append(x)
+    noisiest_first = require_finite(torch.stack(path[::-1], dim=1)).cpu()
+    return [Trajectory(sigmas.cpu(), one_image.clone()) for one_image in noisiest_first]
 
 
 def noised(latent: Tensor, sigmas: Tensor, noise: Tensor) -> Trajectory:
-    """In place of an inversion: one latent with more and more of the same noise."""
-    return Trajectory(sigmas, torch.cat([latent + sigmas[:-1].view(-1, 1, 1, 1) * noise, latent * spread(sigmas[-1])]))
+    """A cheap stand-in for an inversion: one latent with more and more of the same noise."""
+    noisy = latent + sigmas[:-1].view(-1, 1, 1, 1) * noise
+    return Trajectory(sigmas, torch.cat([noisy, latent / c_in(sigmas[-1])]))
+
+
+def ending_at(path: Trajectory, latent: Tensor) -> Trajectory:
+    """Shift a whole trajectory so that it leads to another clean latent, as a cut-paste start needs."""
+    return Trajectory(path.sigmas, path.latents + (latent - path.clean))
+
+
+def renoised(path: Trajectory, cells: Tensor, noise: Tensor) -> Trajectory:
+    """Start these cells from fresh noise. Without that, a photo and a mask always give the same result."""
+    latents = path.latents.clone()
+    fresh = latents[-1] + path.sigmas[0] * noise
+    latents[0] = torch.where(cells, fresh, latents[0])
+    return Trajectory(path.sigmas, latents)
 
 
 def sample(
     denoise: Denoiser, x: Tensor, sigmas: Tensor, backgrounds: Sequence[Trajectory], target: Tensor, steer: Steer
 ) -> Tensor:
-    """DDIM, with the cells outside `target` put back on the backgrounds' paths after each step."""
+    """DDIM sampling. After each step, the cells outside `target` are put back on their background's trajectory."""
     target = target.to(x.device)
-    for (high, low), level in zip(pairwise(sigmas), sigmas[1:].tolist(), strict=True):
-        x = steer(x, high, low)
-        x = denoise(x, high).lerp(x, low / high)
-        x = torch.where(target, x, torch.cat([path.at(level) for path in backgrounds]).to(x))
-    finished = torch.isclose(sigmas[-1].cpu(), backgrounds[0].sigmas[-1], rtol=_SAME_SIGMA)
-    return finite(x / spread(sigmas[-1]) if finished else x)
-
-
-def finite(latents: Tensor) -> Tensor:
-    if not latents.isfinite().all():
-        raise InputError("The model gave NaN or infinite values. Check its file and LoRAs, or run it in fp32.")
-    return latents
+    sigma_values = sigmas.tolist()  # read from the device once, and not at every step
+    for step, (sigma, sigma_next) in enumerate(pairwise(sigmas)):
+        x = steer(x, sigma, sigma_next)
+        denoised = denoise(x, sigma)
+        x = denoised.lerp(x, sigma_next / sigma)
+        background = torch.cat([path.at(sigma_values[step + 1]) for path in backgrounds])
+        x = torch.where(target, x, background.to(x))
+    # A run that stops early hands x on to the next sampler as it is.
+    reached_clean = torch.isclose(sigmas[-1].cpu(), backgrounds[0].sigmas[-1], rtol=_SAME_SIGMA)
+    return require_finite(x * c_in(sigmas[-1]) if reached_clean else x)

@@ -1,0 +1,77 @@
+"""DriftRemover's sampling loop as a ComfyUI SAMPLER."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ...comfy import sampling
+from ...comfy.guides import Guide, SamplerState, steering
+from ...comfy.inpainting import MaskedLatents
+from ...comfy.model import Conditioning, Model, require_supported, training_sigmas
+from ...comfy.sampling import Sampler, SamplerRun
+from ...errors import InputError
+from ...progress import Progress
+from .equations import ddpm
+
+
+def guided_sampler(good: MaskedLatents, guides: Sequence[Guide] = ()) -> Sampler:
+    """An ancestral sampler that fills one picture's mask.
+
+    It gives an inpainting model the mask and the blanked picture itself, whatever the prompts carry.
+    """
+
+    def loop(run: SamplerRun, x: Tensor, sigmas: Tensor) -> Tensor:
+        require_supported(run.model)
+        _require_noise_like(x, good.latents)
+        coarse = good.cells[0].to(x.device)
+        concat = good.concat(run.unet, x.device)
+        if concat is not None:
+            run.set_inpainting_input(concat)
+        run.use_fused_attention()
+        steer = steering(run, guides, SamplerState(run.unet, coarse, concat), x)
+        # The seed's complement, so that the steps' noise is not the start noise again.
+        generator = torch.Generator().manual_seed(~run.seed % 2**64)
+        background = run.unet.process_latent_in(good.latents).to(x)
+        return ddpm.sample(run.denoise, x, sigmas, background, coarse, steer=steer, generator=generator)
+
+    return sampling.custom_sampler(loop)
+
+
+def _require_noise_like(x: Tensor, latents: Tensor) -> None:
+    if x.shape[1:] != latents.shape[1:]:
+        height, width = x.shape[-2:]
+        rows, columns = latents.shape[-2:]
+        raise InputError(
+            f"The latent being sampled is {width} x {height} cells, but Guided Sampler's image is {columns} x {rows}. "
+            "Start from Guided Sampler's start latent."
+        )
+    if not x.any():
+        raise InputError("Guided Sampler starts from noise. Feed SamplerCustomAdvanced from RandomNoise.")
+
+
+def fill(
+    model: Model,
+    good: MaskedLatents,
+    guides: Sequence[Guide],
+    positive: Conditioning,
+    negative: Conditioning,
+    *,
+    steps: int,
+    guidance: float,
+    seed: int,
+    progress: Progress,
+) -> Tensor:
+    """Sample the coarse mask from noise, and return the VAE latent."""
+    return sampling.sample(
+        model,
+        guided_sampler(good, guides),
+        ddpm.schedule(training_sigmas(model), steps),
+        positive=positive,
+        negative=negative,
+        guidance=guidance,
+        start=torch.zeros_like(good.latents),
+        noise=torch.randn(good.latents.shape, generator=torch.Generator().manual_seed(seed)),
+        seed=seed,
+        progress=progress,
+    )

@@ -1,0 +1,109 @@
+"""What all diffusion methods share: each draws in a model-sized window round the defect."""
+
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+from torch import Tensor
+
+from ..comfy import fingerprint, prompt
+from ..comfy.memory import Batcher
+from ..comfy.model import Model, Vae, cell_side, is_inpainting, window_side
+from ..compositing.cut_paste import SourcePatch
+from ..compositing.cutout import Cutout, ModelInput, ModelOutput, target_window
+from ..compositing.focus import Window, window_for, zoom_for
+from ..data.photos import Box, Photo
+from ..data.sets import require_defect
+from ..placement.search import TargetMask
+from .interface import Generator, MethodOutput, Request, Setup
+
+_KEPT_REFERENCES = 8
+
+
+class Reference:
+    """A real defect as the model sees it: `pixels` and `mask` are the window round it."""
+
+    def __init__(self, model: Model, vae: Vae, photo: Photo, mask: Tensor, *, focus: bool) -> None:
+        require_defect(mask, "The defect's mask")
+        self.zoom = zoom_for(mask, window_side(model, vae), cell_side(vae), focus=focus)
+        window = window_for(mask, self.zoom)
+        self.pixels = window.alone().crop(photo.pixels(window.box))
+        self.mask = window.crop_mask(mask)
+        self.patch = SourcePatch(photo, mask)
+
+    def window(self, photo: Photo, target: TargetMask) -> Window:
+        """The window round a target on a good photo, at this defect's zoom."""
+        return target_window(target.box, photo.size, self.zoom)
+
+    def cutout(self, photo: Photo, target: TargetMask) -> Cutout:
+        """That window's part of the photo. Leaving out the rest spares work on a large one."""
+        window = self.window(photo, target)
+        return Cutout(window.alone(), photo.pixels(window.box), target.within(window.box), self.patch.contrast)
+
+
+class WindowedGenerator(Generator):
+    """Crops, batches and blends, so that a method has only to implement `generate`."""
+
+    def __init__(self, setup: Setup) -> None:
+        assert setup.checkpoint is not None
+        self.setup = setup
+        self.checkpoint = setup.checkpoint
+        self.model, self.clip, self.vae = setup.checkpoint
+        self.progress = setup.progress
+        self.reference = lru_cache(_KEPT_REFERENCES)(self._read_reference)
+        latent_side = window_side(self.model, self.vae) // cell_side(self.vae)
+        self._batcher = Batcher(self.model, latent_side)
+
+    @abstractmethod
+    def generate(self, defect: str, reference: int, inputs: Sequence[ModelInput]) -> list[ModelOutput]:
+        """Draw one real defect in each of these windows."""
+
+    def cutout(self, request: Request) -> Cutout:
+        """The part of the photo that the model works on. A method overrides this to start from something else."""
+        return self.reference(request.defect, request.reference).cutout(request.photo, request.target)
+
+    @property
+    def batch_size(self) -> int:
+        return self._batcher.size
+
+    def model_record(self) -> dict[str, Any]:
+        # A word may name an embedding, whose file can change.
+        words = [self.setup.object, *self.setup.inputs.defects]
+        embeddings = [prompt.word_vectors(self.clip, word) for word in words if "embedding:" in word]
+        digest = fingerprint.fingerprint(fingerprint.of_checkpoint(self.checkpoint), embeddings)
+        return {"model": digest, "inpainting": is_inpainting(self.model)}
+
+    def region(self, request: Request) -> Box:
+        return self._window(request).box
+
+    def draw(self, requests: Sequence[Request]) -> list[MethodOutput]:
+        groups = defaultdict(list)
+        for request in requests:
+            shared_window = None if self.mixes_regions else self._window(request)
+            groups[request.defect, request.reference, shared_window].append(request)
+        outputs: dict[Request, MethodOutput] = {}
+        for (defect, reference, _), group in groups.items():
+            outputs.update(zip(group, self._draw_group(defect, reference, group), strict=True))
+        return [outputs[request] for request in requests]
+
+    def _draw_group(self, defect: str, reference: int, requests: Sequence[Request]) -> list[MethodOutput]:
+        cutouts = [self.cutout(request) for request in requests]
+        inputs = [
+            cutout.model_input(request.seed, repeat=request.repeat)
+            for request, cutout in zip(requests, cutouts, strict=True)
+        ]
+        generated = self._batcher.map(partial(self.generate, defect, reference), inputs)
+        outputs = []
+        for request, cutout, output in zip(requests, cutouts, generated, strict=True):
+            pixels, mask = cutout.blend(output)
+            outputs.append(MethodOutput(self.region(request), pixels, mask, cutout.contrast))
+        return outputs
+
+    def _window(self, request: Request) -> Window:
+        return self.reference(request.defect, request.reference).window(request.photo, request.target)
+
+    def _read_reference(self, defect: str, number: int) -> Reference:
+        photo, mask = self.setup.inputs.defects[defect][number].read()
+        return Reference(self.model, self.vae, photo, mask, focus=self.setup.focus)

@@ -1,0 +1,128 @@
+"""A job that writes a dataset: making it, finishing one that was stopped, or adding to one."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..compositing import check
+from ..data import manifest
+from ..data.writer import CONTACT_SHEET, DatasetWriter, Export
+from ..errors import InputError
+from ..methods import METHODS
+from ..progress import Progress
+from .job import Job, algorithm_versions
+from .pipeline import Pipeline, SampleId, sample_ids
+from .tally import Tally
+
+if TYPE_CHECKING:
+    from ..comfy.model import Checkpoint
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a job did: it `made` some samples and found others `existing`. `rejected` counts tries by their reason."""
+
+    folder: Path
+    made: int
+    existing: int
+    rejected: Mapping[str, int]
+
+    @property
+    def contact_sheet(self) -> Path:
+        return self.folder / CONTACT_SHEET
+
+    def __str__(self) -> str:
+        text = f"Made {self.made} {'sample' if self.made == 1 else 'samples'}"
+        if self.existing:
+            text += f"; {self.existing} {'was' if self.existing == 1 else 'were'} there already"
+        return f"{text}. {check.tally(Counter(self.rejected))}"
+
+
+def require_current_algorithm(folder: Path, record: Mapping[str, Any]) -> None:
+    """Refuse to draw for a dataset that another version of the algorithm drew, since the samples would differ."""
+    if "method" not in record:
+        return  # Save Dataset wrote it
+    method = METHODS.get(str(record["method"]))
+    if method is None or record.get("algorithm") != algorithm_versions(method):
+        raise InputError(
+            f"{folder} was drawn by another release of Flawsmith, and this one would draw other samples. "
+            "You can still evaluate it and train on it. For more samples, generate into a new folder. "
+            "To finish it or remake a sample, use the release that made it. Nothing was changed."
+        )
+
+
+def open_dataset(folder: Path, job: Job, export: Export) -> DatasetWriter:
+    """A writer for the job's samples. It needs no model, so a folder that cannot be used is refused before one loads."""
+    require_current_algorithm(folder, manifest.settings(folder) or {})
+    return DatasetWriter(folder, job.inputs, export, job.settings.object, job.settings.augmentation)
+
+
+class DatasetJob:
+    """Fills a dataset in three steps: `prepare` once, `run` each share of the samples, and `finish`.
+
+    `checkpoint_name` is only for people to read. The model is told from others by its content.
+    """
+
+    def __init__(
+        self,
+        writer: DatasetWriter,
+        job: Job,
+        checkpoint: "Checkpoint | None" = None,
+        checkpoint_name: str | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        self._writer = writer
+        self._pipeline = Pipeline(replace(job, inputs=writer.inputs), checkpoint, progress, writer.usable)
+        shared = self._pipeline.generator.model_record() | job.record()
+        writer.describe(shared)
+        self._record = shared | {"checkpoint": checkpoint_name}
+        self._existing = 0
+
+    def generate(self, indexes: range) -> Summary:
+        """Take all three steps for these samples of each type, with the whole job as one share."""
+        missing = self.prepare(indexes)
+        try:
+            tally = self.run(missing)
+        except BaseException:
+            self._writer.close()  # what was made before the error, or before Cancel, is a whole dataset
+            raise
+        return self.finish([tally])
+
+    def prepare(self, indexes: range) -> list[SampleId]:
+        """Return those of these samples of each type that the folder lacks, after the long work that they share."""
+        wanted = sample_ids(self._writer.inputs.defects, indexes)
+        done = self._writer.done()
+        missing = [sample for sample in wanted if sample not in done]
+        self._existing = len(wanted) - len(missing)
+        self._pipeline.prepare(missing)
+        return missing
+
+    def run(self, share: Sequence[SampleId]) -> Tally:
+        """Make and save these samples. Each is saved on another thread while the next is drawn."""
+        tally = Tally()
+        with ThreadPoolExecutor(1) as saver:
+            saving = saver.submit(lambda: None)
+            try:
+                for sample in self._pipeline.run(share, tally):
+                    saving.result()
+                    saving = saver.submit(
+                        self._writer.add,
+                        sample.defect,
+                        sample.index,
+                        sample.good,
+                        (sample.photo, sample.label),
+                        sample.record | self._record,
+                    )
+            finally:
+                saving.result()
+        return tally
+
+    def finish(self, tallies: Sequence[Tally]) -> Summary:
+        """Write the files that describe the whole dataset. Any sample that could not be made is then an error."""
+        self._writer.close()
+        total = sum(tallies, Tally())
+        total.require_all_made()
+        return Summary(self._writer.folder, total.made, self._existing, total.rejected)

@@ -1,4 +1,4 @@
-"""The layouts in which a dataset is written."""
+"""Lists the formats in which a dataset can be written. Each is a `Layout` in a file of its own."""
 
 from .coco import Coco
 from .layout import Layout

@@ -1,4 +1,4 @@
-"""What a format decides. The defaults are the folders that COCO and YOLO share."""
+"""Defines what a dataset format decides: where files go, and which further files describe them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ Files = Mapping[str, bytes | Iterable[bytes]]
 
 
 class Entry(NamedTuple):
-    """An image in a dataset. A good one has no defect and no mask."""
+    """An image's split and paths in a dataset. A good image has no defect and no mask."""
 
     split: str
     image: str
@@ -25,7 +25,10 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """`types` are the defect types, in the order of their class numbers."""
+    """The base class of the formats. Its defaults are the folders that COCO and YOLO share.
+
+    `types` are the defect types, in the order of their class numbers.
+    """
 
     product: str
     types: Sequence[str]
@@ -43,23 +46,26 @@ class Layout:
 
     @classmethod
     def usable(cls, splits: Sequence[str]) -> list[int]:
-        """The numbers of the good photos that samples may be drawn on."""
+        """Return the indices of the good photos that samples may be drawn on, given each photo's split."""
         return [number for number, split in enumerate(splits) if split == VAL or not cls.defects_only_in_validation]
 
     def stem(self, defect: str, index: int) -> str:
+        """Return a sample's file name without its extension. It names the type only if there are several."""
         return f"{slug(defect)}_{index:05d}" if len(self.types) > 1 else f"{index:05d}"
 
     def sample(self, defect: str, index: int, split: str) -> Entry:
+        """Return where a generated sample's image and mask go."""
         name = f"{split}/{self.stem(defect, index)}.png"
         return Entry(split, f"images/{name}", defect, f"masks/{name}")
 
     def good(self, stem: str, split: str) -> Entry:
+        """Return where a good photo goes."""
         return Entry(split, f"images/{split}/good_{stem}.png")
 
     def beside(self, entry: Entry, label: Tensor | None) -> Files:
-        """What an image needs besides its mask."""
+        """Return the files that an image needs besides its mask. `label` is None for a good photo."""
         return {}
 
     def index(self, folder: Path, entries: Sequence[Entry]) -> Files:
-        """What describes the whole dataset."""
+        """Return the files that describe the whole dataset."""
         return {}

@@ -1,4 +1,4 @@
-"""YOLO segmentation, as Ultralytics reads it."""
+"""Writes YOLO segmentation datasets, as Ultralytics reads them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,16 +11,22 @@ from .layout import Entry, Files, Layout
 
 
 class Yolo(Layout):
+    """The default folders, with a text file of polygons for each image, and a data.yaml."""
+
     needs_validation = True
 
     def beside(self, entry: Entry, label: Tensor | None) -> Files:
+        """Return an image's label file, with a class number and a polygon for each defect. A good photo's is empty."""
         lines = []
-        for found in instances(label) if label is not None else ():
-            shares = (found.polygon() / found.size[::-1]).ravel()
-            lines.append(f"{self.types.index(entry.defect)} {' '.join(f'{share:.6f}' for share in shares)}\n")
+        if label is not None:
+            for found in instances(label):
+                height, width = found.size
+                normalised = found.polygon() / (width, height)
+                coordinates = " ".join(f"{value:.6f}" for value in normalised.ravel())
+                lines.append(f"{self.types.index(entry.defect)} {coordinates}\n")
         return {f"labels/{entry.split}/{Path(entry.image).stem}.txt": "".join(lines).encode()}
 
     def index(self, folder: Path, entries: Sequence[Entry]) -> Files:
-        """With no `path`, the folders are found beside this file, wherever it is moved."""
+        """Return data.yaml. It has no `path` key, so the folders are found beside it wherever it is moved."""
         content = {"train": "images/train", "val": "images/val", "names": dict(enumerate(self.types))}
         return {"data.yaml": yaml.safe_dump(content, sort_keys=False).encode()}

@@ -1,1 +1,1 @@
-"""Photos and masks in, datasets out; knows nothing of diffusion."""
+"""Reads photos and masks, and writes datasets. Nothing here knows about diffusion."""

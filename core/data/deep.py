@@ -1,4 +1,7 @@
-"""16-bit colour, which Pillow cuts to 8 bits. PyAV is slow to import, so it waits until such a file turns up."""
+"""Reads and writes 16-bit colour images with PyAV, because Pillow cuts them to 8 bits.
+
+PyAV is slow to import, so it is imported only when such a file turns up.
+"""
 
 import io
 from pathlib import Path
@@ -11,25 +14,33 @@ _FORMATS = {"PNG": "png_pipe", "TIFF": "tiff_pipe"}
 
 
 def is_deep_colour(image: Image.Image) -> bool:
-    """Only an image that is not yet loaded can tell."""
+    """Return whether the file holds 16-bit colour. Call it before loading the image, which discards the evidence."""
     tiles = getattr(image, "tile", None)
-    return image.format in _FORMATS and image.mode in ("RGB", "RGBA") and bool(tiles and ";16" in str(tiles[0][3]))
+    if image.format not in _FORMATS or image.mode not in ("RGB", "RGBA") or not tiles:
+        return False
+    raw_mode = str(tiles[0][3])
+    return ";16" in raw_mode
 
 
 def decode(source: Path | io.BytesIO, *, alpha: bool) -> NDArray[np.uint16]:
+    """Decode a 16-bit PNG or TIFF to an (H, W, 3) array, or to (H, W, 4) with `alpha`."""
     import av
 
     content = source.read_bytes() if isinstance(source, Path) else source.getvalue()
-    with av.open(io.BytesIO(content), "r", _FORMATS["PNG" if content.startswith(b"\x89PNG") else "TIFF"]) as file:
+    file_format = "PNG" if content.startswith(b"\x89PNG") else "TIFF"
+    with av.open(io.BytesIO(content), "r", _FORMATS[file_format]) as file:
         frame = next(file.decode(video=0))
     return np.asarray(frame.to_ndarray(format="rgba64le" if alpha else "rgb48le"), np.uint16)
 
 
-def encode(levels: NDArray[np.uint16]) -> bytes:
-    """As a PNG."""
+def encode(array: NDArray[np.uint16]) -> bytes:
+    """Encode an (H, W, 3) or (H, W, 4) array as a 16-bit PNG."""
     import av
 
     encoder = av.CodecContext.create("png", "w")
-    encoder.height, encoder.width, channels = levels.shape
-    encoder.pix_fmt = layout = "rgba64be" if channels == 4 else "rgb48be"
-    return b"".join(map(bytes, encoder.encode(av.VideoFrame.from_ndarray(levels, layout)) + encoder.encode(None)))
+    encoder.height, encoder.width, channels = array.shape
+    pixel_format = "rgba64be" if channels == 4 else "rgb48be"
+    encoder.pix_fmt = pixel_format
+    packets = encoder.encode(av.VideoFrame.from_ndarray(array, pixel_format))
+    packets += encoder.encode(None)  # flushes the encoder
+    return b"".join(bytes(packet) for packet in packets)

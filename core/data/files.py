@@ -1,4 +1,4 @@
-"""Writing files whole or not at all, from any number of processes."""
+"""Writes files atomically, so that any number of processes can share a folder."""
 
 import errno
 import os
@@ -15,13 +15,13 @@ WORK = ".flawsmith"
 
 
 def numbered(name: str, joint: str = "_") -> Iterator[str]:
-    """Names to try, so that nothing is replaced: `name`, then `name_2`, and so on."""
+    """Yield names to try in turn, so that no existing file is replaced: `name`, then `name_2`, and so on."""
     yield name
     yield from (f"{name}{joint}{number}" for number in count(2))
 
 
 class Store:
-    """A folder in which a file has its name only once it is whole. Hold `locked` round every change."""
+    """A folder in which a file gets its name only once it is complete. Make every change inside `locked`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -30,14 +30,15 @@ class Store:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
+        """Hold the folder's lock, remove temporary files afterwards, and report a full disk as an `InputError`."""
         try:
             self._work.mkdir(parents=True, exist_ok=True)
             with self._lock:
                 try:
                     yield
                 finally:
-                    for scrap in self._work.glob("*.part"):
-                        scrap.unlink()
+                    for temporary in self._work.glob("*.part"):
+                        temporary.unlink()
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise
@@ -47,25 +48,31 @@ class Store:
             ) from error
 
     def put(self, files: Mapping[str, bytes | Iterable[bytes]]) -> None:
-        """All are written before the first gets its name, and they get their names in order."""
+        """Write all the files under temporary names first, then rename them in the order given."""
         moves = []
         for number, (name, content) in enumerate(files.items()):
-            scrap = self._work / f"{number}.part"
-            with scrap.open("wb") as file:
-                file.writelines([content] if isinstance(content, bytes) else content)
-            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            moves.append((scrap, self.folder / name))
-        for scrap, target in moves:
-            scrap.replace(target)
+            temporary = self._work / f"{number}.part"
+            chunks = [content] if isinstance(content, bytes) else content
+            with temporary.open("wb") as file:
+                file.writelines(chunks)
+            target = self.folder / name
+            target.parent.mkdir(parents=True, exist_ok=True)
+            moves.append((temporary, target))
+        for temporary, target in moves:
+            temporary.replace(target)
 
     def append(self, name: str, line: bytes) -> None:
-        """A line that an earlier process left unfinished is dropped first, and so is this one if it fails."""
+        """Append a line to a file, leaving only complete lines in it.
+
+        A line that an earlier process left unfinished is dropped first, and so is this one if writing it fails.
+        """
         with (self.folder / name).open("a+b", buffering=0) as file:
             end = file.seek(0, os.SEEK_END)
             file.seek(max(end - 1, 0))
             if file.read(1) not in (b"", b"\n"):
                 file.seek(0)
-                end = file.truncate(file.read().rfind(b"\n") + 1)
+                end = file.read().rfind(b"\n") + 1
+                file.truncate(end)
             try:
                 if file.write(line) < len(line):
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

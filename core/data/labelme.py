@@ -1,4 +1,4 @@
-"""LabelMe's JSON files, as input."""
+"""Reads LabelMe's JSON files, and rasterises their shapes into masks."""
 
 import base64
 import io
@@ -26,7 +26,7 @@ _LINE_WIDTH, _POINT_RADIUS = 10, 5  # as LabelMe's own exporters draw them
 
 @dataclass(frozen=True)
 class Annotation:
-    """What a file says, less its embedded photo, which is read when it is needed."""
+    """The content of a LabelMe file, except for its embedded photo, which is read only when it is needed."""
 
     file: Path
     photo_name: str
@@ -35,30 +35,35 @@ class Annotation:
 
     @classmethod
     def read(cls, file: Path) -> "Annotation | None":
-        """None for any other kind of JSON."""
+        """Read a LabelMe file. Return None if it holds any other kind of JSON."""
         content = _content(file)
         if not isinstance(content, dict) or "shapes" not in content:
             return None
         with _well_formed(file):
             size = (content["imageHeight"], content["imageWidth"]) if content.get("imageHeight") else None
             shapes = [shape | {"label": shape["label"].strip()} for shape in content["shapes"]]
-            name = (content.get("imagePath") or "").replace("\\", "/").rpartition("/")[2]
+            photo_path = (content.get("imagePath") or "").replace("\\", "/")
+            name = photo_path.rpartition("/")[2]
         return cls(file, name, size, [shape for shape in shapes if shape["label"] not in _NO_CLASS])
 
     @property
     def labels(self) -> list[str]:
+        """The distinct labels of the shapes, in sorted order."""
         return sorted({shape["label"] for shape in self.shapes})
 
     def embedded_photo(self) -> Photo:
-        if not (data := _content(self.file).get("imageData")):
+        """Decode the photo that is stored in the file itself."""
+        data = _content(self.file).get("imageData")
+        if not data:
             raise InputError(f"{self.file} has no photo beside it or in it. Put {self.photo_name} next to it.")
         with _well_formed(self.file):
             return decode_photo(io.BytesIO(base64.b64decode(data)), f"The photo in {self.file}")
 
     def mask(self, photo: Photo, label: str | None = None) -> Tensor:
-        """The shapes with that label, or all of them."""
-        unturned = photo.orientation > 4 and self.size != photo.size and self.size == photo.size[::-1]
-        height, width = photo.size[::-1] if unturned else photo.size
+        """Return a mask, lined up with the photo, of the shapes with that label, or of all of them for None."""
+        # EXIF orientations above 4 swap the sides, so the file's size shows whether it was drawn without the rotation.
+        ignores_exif = photo.orientation > 4 and self.size != photo.size and self.size == photo.size[::-1]
+        height, width = photo.size[::-1] if ignores_exif else photo.size
         if self.size not in (None, (height, width)):
             raise InputError(
                 f"{self.file.name} was drawn on a photo of {self.size[1]} x {self.size[0]}, but its photo is "
@@ -71,7 +76,8 @@ class Annotation:
                     _draw(image, shape)
         if not image.getbbox():
             raise EmptyMaskError(f"{self.file.name} has no shape on its photo. Outline the defect.")
-        return torch.from_numpy(upright(np.array(image), photo.orientation if unturned else 1) > 0)
+        orientation = photo.orientation if ignores_exif else 1
+        return torch.from_numpy(upright(np.array(image), orientation) > 0)
 
 
 def _content(file: Path) -> Any:
@@ -83,6 +89,7 @@ def _content(file: Path) -> Any:
 
 @contextmanager
 def _well_formed(file: Path) -> Iterator[None]:
+    """Report whatever error malformed content causes as an `InputError` that names the file."""
     try:
         yield
     except InputError:
@@ -92,7 +99,8 @@ def _well_formed(file: Path) -> Iterator[None]:
 
 
 def _draw(image: Image.Image, shape: dict[str, Any]) -> None:
-    pen, points = ImageDraw.Draw(image), [(float(x), float(y)) for x, y in shape["points"]]
+    pen = ImageDraw.Draw(image)
+    points = [(float(x), float(y)) for x, y in shape["points"]]
     if not all(abs(value) < 10 * max(image.size) for point in points for value in point):
         raise ValueError("a point lies far outside the photo")
     (left, right), (top, bottom) = ((min(values), max(values)) for values in zip(*points, strict=True))
@@ -102,7 +110,8 @@ def _draw(image: Image.Image, shape: dict[str, Any]) -> None:
         case "rectangle":
             pen.rectangle((left, top, right, bottom), fill=1)
         case "circle":
-            (x, y), radius = points[0], math.dist(*points)
+            x, y = points[0]
+            radius = math.dist(*points)
             pen.ellipse((x - radius, y - radius, x + radius, y + radius), fill=1)
         case "line" | "linestrip":
             pen.line(points, fill=1, width=_LINE_WIDTH)

@@ -1,60 +1,76 @@
-"""Reading and writing masks. A mask is an (H, W) boolean tensor, true on the defect."""
+"""Reads, writes and measures masks. A mask is an (H, W) boolean tensor that is true on the defect."""
 
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from scipy import ndimage
 from torch import Tensor
 
 from ..errors import InputError
 from .photos import Box, Photo, read_photo, upright
 
-_FAINT = 32 / 255
+_FAINT = 32 / 255  # a mask with no brighter pixel than this may hold class numbers
 _MOST_MID_TONES = 0.25  # of a file's pixels: with more, it is a photo
-_FLAT = 5  # pixels: no soft edge or JPEG ripple is level over a square this wide
+_FLAT = 5  # pixels: no soft edge or JPEG ripple is constant over a square this wide
 
 
 class EmptyMaskError(InputError):
-    """A folder of masks may hold a blank one without being wrong."""
+    """A mask marks nothing. It has a class of its own because a folder of masks may rightly hold a blank one."""
 
 
 def read_mask(file: Path, photo: Photo | None = None) -> Tensor:
-    """The bright pixels or, in a file with transparency, its smaller side. With a photo, it is lined up with that."""
+    """Read a mask, and line it up with `photo` if one is given.
+
+    The mask is the bright pixels. In a file with transparency, it is the opaque or the transparent pixels, whichever
+    are fewer.
+    """
     name = f"The mask {file.name}"
-    mask = binarise(_marks(read_photo(file), name), name)
+    mask = binarise(_soft_mask(read_photo(file), name), name)
     if photo is None:
         return mask
-    if photo.orientation > 4 and mask.shape != photo.size == mask.shape[::-1]:  # drawn in a tool that ignores EXIF
+    sides_swapped = mask.shape != photo.size and mask.shape[::-1] == photo.size
+    if photo.orientation > 4 and sides_swapped:  # drawn in a tool that ignores EXIF
         mask = torch.from_numpy(upright(mask.numpy(), photo.orientation))
     return fit(mask, photo.size, name)
 
 
-def _marks(picture: Photo, name: str) -> Tensor:
+def _soft_mask(picture: Photo, name: str) -> Tensor:
+    """Return how strongly each pixel is marked, from 0 to 1. Refuse a photo, or a mask of several classes."""
     if picture.array.shape[2] == 4 and np.ptp(picture.array[..., 3]):
         alpha = torch.from_numpy(picture.array[..., 3].astype(np.float32))
         alpha = (alpha - alpha.min()) / (alpha.max() - alpha.min())
-        return alpha if (alpha > 0.5).float().mean() < 0.5 else 1 - alpha
-    brightest = np.maximum.reduce(list(np.moveaxis(picture.array[..., :3], 2, 0)))
+        opaque_share = (alpha > 0.5).float().mean()
+        return alpha if opaque_share < 0.5 else 1 - alpha
+    channels = list(np.moveaxis(picture.array[..., :3], 2, 0))
+    brightest = np.maximum.reduce(channels)
     floor = brightest.min() if np.ptp(brightest) else 0
-    levels = (brightest - floor).astype(np.float32) / picture.white
-    if (peak := levels.max()) >= _FAINT:
-        if ((levels > peak / 6) & (levels < peak * 5 / 6)).mean() > _MOST_MID_TONES:
+    values = (brightest - floor).astype(np.float32) / picture.white
+    peak = values.max()
+    if peak >= _FAINT:
+        mid_tones = (values > peak / 6) & (values < peak * 5 / 6)
+        if mid_tones.mean() > _MOST_MID_TONES:
             raise InputError(f"{name} looks like a photo. Give the defect as white on black.")
-        lost = (levels > peak / 8) & (levels <= peak / 2)
-        if lost.any():
-            box = box_of(torch.from_numpy(lost))
-            dim = np.pad(brightest[box] * lost[box], 1)
-            if ((dim > 0) & (ndimage.morphological_gradient(dim, _FLAT) == 0)).any():
-                raise InputError(
-                    f"{name} has areas of several brightnesses, as if of several classes. Keep one, white."
-                )
-    return torch.from_numpy(levels)
+        lost_by_threshold = (values > peak / 8) & (values <= peak / 2)
+        if _has_flat_area(brightest, lost_by_threshold):
+            raise InputError(f"{name} has areas of several brightnesses, as if of several classes. Keep one, white.")
+    return torch.from_numpy(values)
+
+
+def _has_flat_area(brightness: NDArray[np.integer], region: NDArray[np.bool_]) -> bool:
+    """Return whether the region holds a square of constant brightness that is `_FLAT` pixels wide."""
+    if not region.any():
+        return False
+    box = box_of(torch.from_numpy(region))
+    inside = np.pad(brightness[box] * region[box], 1)
+    flat = ndimage.morphological_gradient(inside, _FLAT) == 0
+    return bool((flat & (inside > 0)).any())
 
 
 def is_mask(file: Path) -> bool:
-    """Whether it has two tones, or one."""
+    """Return whether an image file reads as a mask: it has two tones, or only one if it is blank."""
     try:
         read_mask(file)
     except InputError as error:
@@ -62,22 +78,26 @@ def is_mask(file: Path) -> bool:
     return True
 
 
-def binarise(levels: Tensor, name: str) -> Tensor:
-    """Cut at half the peak, which reads 0/1, 0/255, soft-edged and JPEG masks alike."""
-    peak = levels.max()
+def binarise(values: Tensor, name: str) -> Tensor:
+    """Threshold pixel values at half their peak, which reads 0/1, 0/255, soft-edged and JPEG masks alike."""
+    peak = values.max()
     if not peak > 0:
         raise EmptyMaskError(f"{name} is empty. Paint the defect white on black.")
-    if peak < _FAINT and ((levels > 0) & (levels < peak)).any():
+    if peak < _FAINT and ((values > 0) & (values < peak)).any():
         raise InputError(
             f"{name} has several near-black values, such as class numbers, and no bright ones. "
             "Paint one type of defect white on black."
         )
-    return levels > peak / 2
+    return values > peak / 2
 
 
 def fit(mask: Tensor, size: tuple[int, int] | torch.Size, name: str) -> Tensor:
-    """A larger mask of the photo's shape is scaled down. Any other cannot be lined up with the photo."""
-    (height, width), (rows, columns) = mask.shape, size
+    """Return the mask at its photo's `size`, scaling down a larger one that has the same aspect ratio.
+
+    A mask of any other size cannot be lined up with the photo, and is refused. `name` is for that message.
+    """
+    height, width = mask.shape
+    rows, columns = size
     if (height, width) == (rows, columns):
         return mask
     scale = width / columns
@@ -89,22 +109,25 @@ def fit(mask: Tensor, size: tuple[int, int] | torch.Size, name: str) -> Tensor:
 
 
 def mask_png(mask: Tensor) -> bytes:
-    """8-bit grey, 0 or 255: readers disagree on anything between."""
+    """Encode a mask as an 8-bit grey PNG of only 0 and 255, because readers disagree on anything between."""
     return Photo(mask.numpy()[..., None] * np.uint8(255)).png()
 
 
 def bounds(mask: Tensor) -> tuple[int, int, int, int]:
-    """Top, left, bottom and right of a mask that is not empty; the last two are exclusive."""
-    rows, columns = (np.flatnonzero(mask.numpy().any(other)) for other in (1, 0))
+    """Return the top, left, bottom and right of a mask that is not empty. The last two are exclusive."""
+    rows = np.flatnonzero(mask.numpy().any(axis=1))
+    columns = np.flatnonzero(mask.numpy().any(axis=0))
     return int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1
 
 
 def box_of(mask: Tensor) -> Box:
+    """Return the row and column slices of the bounding box of a mask that is not empty."""
     top, left, bottom, right = bounds(mask)
     return slice(top, bottom), slice(left, right)
 
 
 def bounding_box(mask: Tensor) -> Tensor:
+    """Return a mask of the same size in which the whole bounding box is filled."""
     box = torch.zeros_like(mask)
     box[box_of(mask)] = True
     return box

@@ -1,4 +1,4 @@
-"""Reading and writing photos. Pixels are (H, W, C) floats in [0, 1], with 1, 3 or 4 channels."""
+"""Reads and writes photos. "Pixels" are (H, W, C) float tensors in [0, 1], with 1, 3 or 4 channels."""
 
 import io
 import zlib
@@ -26,16 +26,20 @@ WHOLE: Box = (slice(None), slice(None))
 
 _QUICK = {"compress_level": 1, "compress_type": zlib.Z_RLE}  # on photos, several times faster than the default
 _TWELVE_BITS = 4095
-_UPRIGHT = {2: (1, 0), 3: (0, 2), 4: (1, 2), 5: (1, 1), 6: (0, 3), 7: (1, 3), 8: (0, 1)}  # EXIF: mirrors, turns
+# For each EXIF orientation: whether to mirror the image, and then how many quarter turns to give it.
+_UPRIGHT = {2: (True, 0), 3: (False, 2), 4: (True, 2), 5: (True, 1), 6: (False, 3), 7: (True, 3), 8: (False, 1)}
 
 
 class UnreadableError(InputError):
-    """Not an image, or not a whole one."""
+    """A file is not an image, or is an incomplete one."""
 
 
 @dataclass(frozen=True, eq=False)
 class Photo:
-    """(H, W, C) `levels` as the file holds them, so that a changed copy keeps its depth and its colour space."""
+    """A photo's pixel values as its file holds them, so that a changed copy keeps its bit depth and colour space.
+
+    `array` is (H, W, C), `white` is the value of full brightness, and `profile` is the ICC profile.
+    """
 
     array: NDArray[Any]
     white: int = 255
@@ -44,33 +48,38 @@ class Photo:
 
     @classmethod
     def of(cls, pixels: Tensor) -> "Photo":
-        """With 8 bits, as the host saves images."""
+        """Make an 8-bit photo from pixels, with the bit depth at which ComfyUI saves images."""
         return cls((pixels.clamp(0, 1) * 255).round_().byte().numpy())
 
     @classmethod
     def exact(cls, pixels: Tensor) -> "Photo":
-        """With no rounding, for what stays in memory."""
+        """Make a photo from pixels without rounding them, for use in memory only."""
         return cls(pixels.numpy(), 1)
 
     @property
     def size(self) -> tuple[int, int]:
+        """The height and width in pixels."""
         return self.array.shape[0], self.array.shape[1]
 
     def pixels(self, box: Box = WHOLE) -> Tensor:
+        """Return the photo, or a box of it, as floats in [0, 1]."""
         return torch.from_numpy(self.array[box].astype(np.float32)).div_(self.white)
 
     def quantize(self, pixels: Tensor) -> NDArray[Any]:
+        """Convert pixels in [0, 1] to an array with this photo's range and data type."""
         scaled = (pixels.clamp(0, 1) * self.white).numpy()
         return scaled if self.white == 1 else scaled.round().astype(self.array.dtype)
 
     def eight_bit(self) -> "Photo":
+        """Return the photo with 8 bits a channel, and the same colour profile."""
         return self if self.white == 255 else replace(Photo.of(self.pixels()), profile=self.profile)
 
     def image(self) -> Image.Image:
-        """For looking at."""
+        """Return an 8-bit RGB Pillow image for display."""
         return Image.fromarray(_flat(self.eight_bit().array)).convert("RGB")
 
     def png(self) -> bytes:
+        """Encode the photo as a PNG at its own bit depth."""
         if self.array.dtype == np.uint16 and self.array.shape[2] > 1:
             return deep.encode(self.array)
         file = io.BytesIO()
@@ -78,33 +87,41 @@ class Photo:
         return file.getvalue()
 
 
-def _flat(levels: NDArray[Any]) -> NDArray[Any]:
-    return levels[..., 0] if levels.shape[2] == 1 else levels
+def _flat(array: NDArray[Any]) -> NDArray[Any]:
+    """Drop the channel axis of a grey image, as Pillow requires."""
+    return array[..., 0] if array.shape[2] == 1 else array
 
 
 def read_photo(file: Path) -> Photo:
-    """Upright, as a viewer shows it."""
+    """Read a photo and turn it upright, as an image viewer shows it."""
     return decode_photo(file, str(file))
 
 
 def decode_photo(source: Path | io.BytesIO, name: str) -> Photo:
+    """Decode an upright photo from a file or from bytes. `name` is what error messages call it."""
     with _opened(source, name) as image:
         return _photo(image, source, name)
 
 
 def require_within_limit(file: Path) -> None:
-    """From its header alone, so that a folder is refused before any photo is decoded. Other faults can wait."""
+    """Refuse an image that has more than `MAX_PIXELS`.
+
+    Only the header is read, so that a folder is refused before any photo is decoded. Other faults are reported when the
+    photo is read.
+    """
     with suppress(UnreadableError), _opened(file, str(file)):
         pass
 
 
 @contextmanager
 def _opened(source: Path | io.BytesIO, name: str) -> Iterator[Image.Image]:
+    """Open an image within the size limit, and report Pillow's errors as ones that a user can act on."""
     too_large = InputError(f"{name} is over the limit of {MAX_PIXELS // 10**6} megapixels. Crop or shrink it.")
     known = Image.registered_extensions()
+    # Pillow would hand some other formats to an outside program, whatever the file is called.
+    formats = sorted({known[suffix] for suffix in SUFFIXES if suffix in known})
     try:
-        # Pillow would hand some other formats to an outside program, whatever the file is called.
-        with Image.open(source, formats=sorted({known[suffix] for suffix in SUFFIXES if suffix in known})) as image:
+        with Image.open(source, formats=formats) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
             yield image
@@ -127,20 +144,38 @@ def _photo(image: Image.Image, source: Path | io.BytesIO, name: str) -> Photo:
     deep_colour = deep.is_deep_colour(image)
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     if deep_colour:
-        levels, same_space = upright(deep.decode(source, alpha=image.mode == "RGBA"), orientation), False
+        array = upright(deep.decode(source, alpha=image.mode == "RGBA"), orientation)
+        same_colour_space = False
     else:
-        image.load()  # which turns a TIFF upright and drops its tag
-        levels = upright(_levels(image, name), image.getexif().get(ExifTags.Base.Orientation, 1))
-        same_space = (Image.getmodebase(image.mode) == "L") == (levels.shape[2] == 1) and image.mode != "CMYK"
-    # Industrial cameras store 10 or 12 bits in 16 without scaling them.
-    white = 255 if levels.dtype == np.uint8 else _TWELVE_BITS if levels.max() <= _TWELVE_BITS else 65535
-    return Photo(levels, white, image.info.get("icc_profile") if same_space else None, orientation)
+        image.load()  # which turns a TIFF upright and drops its tag, so the tag is read again
+        array = upright(_pixel_values(image, name), image.getexif().get(ExifTags.Base.Orientation, 1))
+        was_grey = Image.getmodebase(image.mode) == "L"
+        still_grey = array.shape[2] == 1
+        same_colour_space = was_grey == still_grey and image.mode != "CMYK"
+    profile = image.info.get("icc_profile") if same_colour_space else None
+    return Photo(array, _white(array), profile, orientation)
 
 
-def _levels(image: Image.Image, name: str) -> NDArray[Any]:
+def _white(array: NDArray[Any]) -> int:
+    """Guess the value of full brightness. Industrial cameras store 10 or 12 bits in 16 without scaling them."""
+    if array.dtype == np.uint8:
+        return 255
+    return _TWELVE_BITS if array.max() <= _TWELVE_BITS else 65535
+
+
+def _eight_bit_mode(image: Image.Image) -> str:
+    if image.has_transparency_data:
+        return "RGBA"
+    return "L" if image.mode in ("1", "L") else "RGB"
+
+
+def _pixel_values(image: Image.Image, name: str) -> NDArray[Any]:
+    """Return an (H, W, C) array: of 16 bits for Pillow's integer and float modes, and of 8 bits for the others."""
     if not image.mode.startswith(("I", "F")):
-        mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
-        return np.atleast_3d(np.array(image if mode == image.mode else image.convert(mode)))
+        mode = _eight_bit_mode(image)
+        if mode != image.mode:
+            image = image.convert(mode)
+        return np.atleast_3d(np.array(image))
     values = np.atleast_3d(np.asarray(image))
     if image.mode == "F":
         values = (values * 65535).round()
@@ -149,16 +184,20 @@ def _levels(image: Image.Image, name: str) -> NDArray[Any]:
     return values.astype(np.uint16)
 
 
-def upright(levels: NDArray[Any], orientation: int) -> NDArray[Any]:
-    mirrored, turns = _UPRIGHT.get(orientation, (0, 0))
-    return np.ascontiguousarray(np.rot90(levels[:, ::-1] if mirrored else levels, turns))
+def upright(array: NDArray[Any], orientation: int) -> NDArray[Any]:
+    """Mirror and rotate an image array as its EXIF orientation says."""
+    mirrored, turns = _UPRIGHT.get(orientation, (False, 0))
+    if mirrored:
+        array = array[:, ::-1]
+    return np.ascontiguousarray(np.rot90(array, turns))
 
 
 def rgb(pixels: Tensor) -> Tensor:
-    """A three-channel view, without alpha."""
+    """Return a three-channel view of the pixels: grey is repeated, and alpha is dropped."""
     return pixels[..., :3].expand(-1, -1, 3)
 
 
 def is_grey(pixels: Tensor) -> bool:
+    """Return whether red, green and blue are equal in every pixel."""
     red, green, blue = rgb(pixels).unbind(2)
     return torch.equal(red, green) and torch.equal(green, blue)

@@ -1,4 +1,4 @@
-"""The sample photos that ship with the pack."""
+"""Locates the sample photos that ship with the pack, and copies them for the example workflows."""
 
 import shutil
 from pathlib import Path
@@ -14,21 +14,27 @@ MASK = FOLDER / "flawsmith_defect_mask.png"
 TARGET_MASK = FOLDER / "flawsmith_target_mask.png"
 GOOD = FOLDER / "good"
 GOOD_PHOTO = GOOD / "flawsmith_good_1.png"
-NAME, OBJECT = "rust", "washer"
+NAME = "rust"
+OBJECT = "washer"
 
 
 def sample_set() -> DefectSet:
+    """Return the sample photos as a defect set: one rusty washer, and some good ones."""
     return DefectSet({NAME: [one_defect(DEFECT, MASK)]}, good_photos(GOOD))
 
 
 def copy_to(folder: Path) -> None:
-    """Whichever of the workflows' pictures the folder lacks. Two carry a mask as the mask editor saves one."""
+    """Copy into `folder` whichever of the workflows' pictures it lacks.
+
+    The two `_painted` pictures carry their mask in the alpha channel, as ComfyUI's mask editor saves one.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     for photo, mask in ((DEFECT, MASK), (GOOD_PHOTO, TARGET_MASK)):
         for file in (photo, mask):
             if not (folder / file.name).exists():
                 shutil.copyfile(file, folder / file.name)
-        if not (painted := folder / f"{photo.stem}_painted.png").exists():
+        painted = folder / f"{photo.stem}_painted.png"
+        if not painted.exists():
             with Image.open(photo) as image, Image.open(mask) as region:
                 image.putalpha(ImageOps.invert(region.convert("L")))
                 image.save(painted)

@@ -1,4 +1,7 @@
-"""A defect set: real defects by type, and good photos. Pictures are read when they are needed, and not kept."""
+"""Defines and checks a defect set: real defects by type, and good photos.
+
+Pictures are read when they are needed, and are not kept in memory. A `digest` is empty until `checked` fills it in.
+"""
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
@@ -15,14 +18,18 @@ from ..errors import InputError
 from .masks import EmptyMaskError, fit
 from .photos import Photo
 
-MAX_TYPES, MAX_REFERENCES, MAX_PHOTOS = 100, 2000, 100_000
+MAX_TYPES = 100
+MAX_REFERENCES = 2000
+MAX_PHOTOS = 100_000
 _MOST_OF_A_PHOTO = 0.8
-_NAMED = 8  # faults or notes in one message
+_MAX_LINES = 8  # errors or notes in one message
 _READERS = 4
 
 
 @dataclass(frozen=True, eq=False)
 class RealDefect:
+    """A photo of a real defect and its mask, which `read` returns. `digest` joins their hashes with a hyphen."""
+
     name: str
     mask_name: str
     read: Callable[[], tuple[Photo, Tensor]]
@@ -30,12 +37,13 @@ class RealDefect:
 
     @property
     def photo_digest(self) -> str:
+        """The hash of the photo alone, without the mask's."""
         return self.digest.partition("-")[0]
 
 
 @dataclass(frozen=True, eq=False)
 class MaskFile:
-    """A mask of the user's: a region where defects are allowed, or a shape for one."""
+    """A mask that the user supplied: a region where defects are allowed, or a shape for one."""
 
     name: str
     read: Callable[[], Tensor]
@@ -44,12 +52,15 @@ class MaskFile:
 
 @dataclass(frozen=True, eq=False)
 class GoodPhoto:
+    """A photo of a part with no defect. `allowed` limits where on it defects may be placed."""
+
     name: str
     read: Callable[[], Photo]
     allowed: MaskFile | None = None
     digest: str = ""
 
     def allowed_on(self, photo: Photo) -> Tensor | None:
+        """Return the allowed region at the size of `photo`, or None if defects may go anywhere."""
         if self.allowed is None:
             return None
         return fit(self.allowed.read(), photo.size, f"For {self.name}, the allowed region {self.allowed.name}")
@@ -57,7 +68,10 @@ class GoodPhoto:
 
 @dataclass(frozen=True, eq=False)
 class DefectSet:
-    """`notes` say what was left out, and why."""
+    """The inputs of a job: real defects by type, good photos, and any masks to use as the defects' shapes.
+
+    `notes` say which files were left out, and why.
+    """
 
     defects: Mapping[str, Sequence[RealDefect]]
     good: Sequence[GoodPhoto]
@@ -65,7 +79,7 @@ class DefectSet:
     notes: Sequence[str] = field(default=())
 
     def __post_init__(self) -> None:
-        references = sum(map(len, self.defects.values()))
+        references = sum(len(found) for found in self.defects.values())
         for count, limit, what in (
             (len(self.defects), MAX_TYPES, "defect types"),
             (references, MAX_REFERENCES, "real defects"),
@@ -76,20 +90,24 @@ class DefectSet:
                 raise InputError(f"There are {count} {what}, and the limit is {limit}. Use a part of them.")
 
     def within(self, allowed: MaskFile) -> "DefectSet":
+        """Return the set with the same allowed region on every good photo."""
         return replace(self, good=[replace(photo, allowed=allowed) for photo in self.good])
 
     def summary(self) -> str:
+        """Describe the set for the user: how many pictures it has, and what was left out."""
         types = ", ".join(f"{name} ({len(found)})" for name, found in self.defects.items())
-        return "\n".join([f"Real defects: {types}. Good photos: {len(self.good)}.", *_few(self.notes)])
+        return "\n".join([f"Real defects: {types}. Good photos: {len(self.good)}.", *_first_few(self.notes)])
 
 
 def require_defect(mask: Tensor, name: str) -> Tensor:
+    """Return the mask, unless it covers so much of the photo that it is probably inverted."""
     if int(mask.count_nonzero()) > _MOST_OF_A_PHOTO * mask.numel():
         raise InputError(f"{name} covers nearly the whole photo. Invert it: white must mark the defect.")
     return mask
 
 
 def digest(*arrays: NDArray[Any]) -> str:
+    """Return a short hash of the arrays' shapes and contents."""
     hasher = hashlib.sha256()
     for array in arrays:
         hasher.update(repr(array.shape).encode())
@@ -98,48 +116,61 @@ def digest(*arrays: NDArray[Any]) -> str:
 
 
 def checked(inputs: DefectSet, references: int | Fraction = 0) -> DefectSet:
-    """Read every picture once, so that all faults show before any long work, and note each one's digest.
+    """Return the set with every picture's digest. Each is read once, so that all errors show before any long work.
 
     `references` keeps that many of each type, or that share, or all for 0. A real defect on a "good" photo would
     go unlabelled, so a copy of a defect's photo never counts as good.
     """
-    faults: list[str] = []
-    notes, defects = list(inputs.notes), {}
+    errors: list[InputError] = []
+    notes = list(inputs.notes)
+    defects = {}
     for name, found in inputs.defects.items():
-        blank: list[str] = []
-        defects[name] = _read_all(_checked_defect, found, faults, blank)
-        (notes if defects[name] else faults).extend(f"Left out: {text}" if defects[name] else text for text in blank)
+        defects[name], failures = _check_all(_checked_defect, found)
+        blank = [error for error in failures if isinstance(error, EmptyMaskError)]
+        errors += [error for error in failures if not isinstance(error, EmptyMaskError)]
+        if defects[name]:  # a blank mask is an error only if its type has no other
+            notes += [f"Left out: {error}" for error in blank]
+        else:
+            errors += blank
+    photos, photo_errors = _check_all(_checked_photo, inputs.good)
+    shapes, shape_errors = _check_all(_checked_mask, inputs.shapes)
+    errors += photo_errors + shape_errors
+    if errors:
+        raise InputError("\n".join(_first_few([str(error) for error in errors])))
+
     flawed = {defect.photo_digest for found in defects.values() for defect in found}
-    photos = _read_all(_checked_photo, inputs.good, faults, faults)
-    shapes = _read_all(_checked_mask, inputs.shapes, faults, faults)
-    if faults:
-        raise InputError("\n".join(_few(faults)))
     notes += [f"Left out: {photo.name} is also a defect's photo." for photo in photos if photo.digest in flawed]
-    if not (good := [photo for photo in photos if photo.digest not in flawed]):
+    good = [photo for photo in photos if photo.digest not in flawed]
+    if not good:
         raise InputError("The good photos hold no photo but the defect's. Give photos of parts that have no defect.")
-    for found in defects.values() if references else ():
-        del found[max(1, int(references if references >= 1 else references * len(found))) :]
+    if references:
+        for name, found in defects.items():
+            count = references if references >= 1 else references * len(found)
+            defects[name] = found[: max(1, int(count))]
     return DefectSet(defects, good, shapes, notes)
 
 
 Item = TypeVar("Item")
 
 
-def _read_all(check: Callable[[Item], Item], items: Sequence[Item], faults: list[str], blank: list[str]) -> list[Item]:
-    def attempt(item: Item) -> Item | tuple[list[str], str]:
+def _check_all(check: Callable[[Item], Item], items: Sequence[Item]) -> tuple[list[Item], list[InputError]]:
+    """Check the items in parallel. Return those that passed and the others' errors, both in the items' order."""
+
+    def attempt(item: Item) -> Item | InputError:
         try:
             return check(item)
         except InputError as error:
-            return blank if isinstance(error, EmptyMaskError) else faults, str(error)
+            return type(error)(str(error))  # a copy, since the traceback would keep the decoded picture in memory
 
-    passed = []
+    passed: list[Item] = []
+    errors = []
     with ThreadPoolExecutor(_READERS) as pool:
         for result in pool.map(attempt, items):
-            if isinstance(result, tuple):
-                result[0].append(result[1])
+            if isinstance(result, InputError):
+                errors.append(result)
             else:
                 passed.append(result)
-    return passed
+    return passed, errors
 
 
 def _checked_defect(defect: RealDefect) -> RealDefect:
@@ -155,7 +186,7 @@ def _checked_photo(good: GoodPhoto) -> GoodPhoto:
         return good
     photo = good.read()
     if good.allowed is not None:
-        good.allowed_on(photo)
+        good.allowed_on(photo)  # raises if the region does not fit the photo
         good = replace(good, allowed=_checked_mask(good.allowed))
     return replace(good, digest=digest(photo.array))
 
@@ -164,6 +195,9 @@ def _checked_mask(mask: MaskFile) -> MaskFile:
     return mask if mask.digest else replace(mask, digest=digest(mask.read().numpy()))
 
 
-def _few(lines: Sequence[str]) -> list[str]:
-    lines = list(dict.fromkeys(lines))
-    return lines if len(lines) <= _NAMED else [*lines[:_NAMED], f"... and {len(lines) - _NAMED} more."]
+def _first_few(lines: Sequence[str]) -> list[str]:
+    """Drop repeated lines, and replace those beyond `_MAX_LINES` with a count."""
+    distinct = list(dict.fromkeys(lines))
+    if len(distinct) <= _MAX_LINES:
+        return distinct
+    return [*distinct[:_MAX_LINES], f"... and {len(distinct) - _MAX_LINES} more."]

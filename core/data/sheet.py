@@ -1,4 +1,4 @@
-"""The contact sheet. A strip shows the real defect, the good photo and the result close up, then the whole result."""
+"""Draws contact sheets and other overview pictures, on which a user can judge samples at a glance."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -24,22 +24,30 @@ Labelled = tuple[Photo, Tensor]
 
 
 def strip(reference: Labelled | None, good: Photo, result: Labelled, caption: str) -> Image.Image:
-    panels = {"reference": _close_up(*reference)} if reference else {}
-    panels |= {"good photo": _close_up(good, result[1]), "result": _close_up(*result), caption: outlined(*result)}
+    """Draw one sample as a row: close-ups of the real defect, the good photo and the result, then the whole result."""
+    photo, label = result
+    panels = {}
+    if reference:
+        panels["reference"] = _close_up(*reference)
+    panels["good photo"] = _close_up(good, label)
+    panels["result"] = _close_up(photo, label)
+    panels[caption] = outlined(photo, label)
     out = Image.new("RGB", (len(panels) * _SIDE, _SIDE + _CAPTION), _PAPER)
     for number, (title, panel) in enumerate(panels.items()):
-        out.paste(panel, (number * _SIDE + (_SIDE - panel.width) // 2, _CAPTION + (_SIDE - panel.height) // 2))
-        ImageDraw.Draw(out).text((number * _SIDE + 2, 3), " ".join(title.split()), fill="white")
+        left = number * _SIDE
+        out.paste(panel, (left + (_SIDE - panel.width) // 2, _CAPTION + (_SIDE - panel.height) // 2))
+        ImageDraw.Draw(out).text((left + 2, 3), " ".join(title.split()), fill="white")
     return out
 
 
 def outlined(photo: Photo, label: Tensor) -> Image.Image:
-    """The whole photo, small, with a line just outside the label."""
-    whole = _fitted(photo)
-    inside = Image.fromarray(label.numpy()).convert("F").resize(whole.size, Image.Resampling.BOX)
-    inside = Image.fromarray(np.asarray(inside) > 0).convert("L")
-    whole.paste(_OUTLINE, mask=ImageChops.subtract(inside.filter(ImageFilter.MaxFilter(3)), inside))
-    return whole
+    """Return a thumbnail of the whole photo, with a line drawn just outside the label."""
+    thumbnail = _fitted(photo)
+    coverage = Image.fromarray(label.numpy()).convert("F").resize(thumbnail.size, Image.Resampling.BOX)
+    inside = Image.fromarray(np.asarray(coverage) > 0).convert("L")
+    dilated = inside.filter(ImageFilter.MaxFilter(3))
+    thumbnail.paste(_OUTLINE, mask=ImageChops.subtract(dilated, inside))
+    return thumbnail
 
 
 def _close_up(photo: Photo, label: Tensor) -> Image.Image:
@@ -52,42 +60,55 @@ def _close_up(photo: Photo, label: Tensor) -> Image.Image:
 
 
 def _fitted(photo: Photo) -> Image.Image:
+    """Resize a photo so that its longer side fills a panel. A large one is subsampled first."""
     height, width = (max(1, round(side * _SIDE / max(photo.size))) for side in photo.size)
     stride = max(1, max(photo.size) // (4 * _SIDE))
     return replace(photo, array=photo.array[::stride, ::stride]).image().resize((width, height))
 
 
 def placements(targets: Iterable[Labelled]) -> Photo:
-    """Photos with their target masks outlined."""
+    """Draw a sheet of photos with their target masks outlined."""
     panels = [ImageOps.pad(outlined(*target), (_SIDE, _SIDE), color=_PAPER) for target in targets]
     return contact_sheet(panels, columns=4)
 
 
 def contact_sheet(strips: Sequence[Image.Image], columns: int = 2) -> Photo:
+    """Lay out images of one size in a grid, row by row."""
     width, height = (side + _GAP for side in strips[0].size)
-    sheet = Image.new("RGB", (width * min(len(strips), columns), height * -(-len(strips) // columns)), _PAPER)
+    rows = math.ceil(len(strips) / columns)
+    sheet = Image.new("RGB", (width * min(len(strips), columns), height * rows), _PAPER)
     for number, image in enumerate(strips):
-        sheet.paste(image, (number % columns * width + _GAP // 2, number // columns * height))
+        row, column = divmod(number, columns)
+        sheet.paste(image, (column * width + _GAP // 2, row * height))
     return Photo(np.array(sheet))
 
 
 def labelled_grid(runs: Sequence[tuple[str, Sequence[Photo]]], side: int) -> Photo:
-    """A column for each run's pictures. Runs of one picture wrap, so that the grid is about square."""
-    rows, first = max(len(photos) for _, photos in runs), runs[0][1][0]
+    """Draw each run's pictures as a column under its label, with `side` pixels on their longer side.
+
+    If every run has one picture, the columns wrap, so that the grid is about square.
+    """
+    rows = max(len(photos) for _, photos in runs)
+    _, first_run = runs[0]
+    first = first_run[0]
     height, width = (max(1, round(one * side / max(first.size))) for one in first.size)
     if len(runs) * rows * height * width > MAX_GRID_PIXELS:
         raise InputError(f"{len(runs) * rows} pictures of {side} px are too many for one grid. Make size smaller.")
-    font, top, columns = ImageFont.load_default(max(side // 16, 12)), max(side // 10, _CAPTION), []
+    font = ImageFont.load_default(max(side // 16, 12))
+    top = max(side // 10, _CAPTION)
+    columns = []
     for label, photos in runs:
-        columns.append(column := Image.new("RGB", (width, top + rows * (height + _GAP) - _GAP), _PAPER))
+        column = Image.new("RGB", (width, top + rows * (height + _GAP) - _GAP), _PAPER)
         ImageDraw.Draw(column).text((2, top // 2), " ".join(label.split()), "white", font, anchor="lm")
         for row, photo in enumerate(photos):
             column.paste(ImageOps.pad(photo.image(), (width, height)), (0, top + row * (height + _GAP)))
-    return contact_sheet(columns, len(runs) if rows > 1 else math.ceil(math.sqrt(len(runs))))
+        columns.append(column)
+    across = len(runs) if rows > 1 else math.ceil(math.sqrt(len(runs)))
+    return contact_sheet(columns, across)
 
 
 def stacked(pictures: Sequence[Photo]) -> Photo:
-    """One above another, at one width."""
+    """Stack pictures one above another, padded with white to the width of the widest."""
     width = max(picture.size[1] for picture in pictures)
     rows = [ImageOps.pad(picture.image(), (width, picture.size[0]), color="white") for picture in pictures]
     return Photo(np.concatenate([np.asarray(row) for row in rows]))

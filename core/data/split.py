@@ -1,4 +1,4 @@
-"""Which good photos are for training, and which for validation."""
+"""Decides which good photos are for training, and which for validation."""
 
 from collections.abc import Sequence
 
@@ -7,15 +7,17 @@ DEFAULT_VALIDATION, MAX_VALIDATION = 0.2, 0.9
 
 
 def splits(digests: Sequence[str], validation: float) -> list[str]:
-    """A side for each photo. Copies of one photo share theirs.
+    """Return `TRAIN` or `VAL` for each photo's digest. Copies of one photo get the same split.
 
-    Photos are used in turn, so the sides alternate evenly: even a short job has the first for training, and the
-    second for validation.
+    Photos are used in turn, so the splits are interleaved evenly: even a short job has the first photo for training,
+    and the second for validation.
     """
     sides: dict[str, str] = {}
     held = 0
     for number, digest in enumerate(dict.fromkeys(digests)):
-        hold = number > 0 and held < validation * number
-        sides[digest] = VAL if hold else TRAIN
-        held += hold
+        if number > 0 and held < validation * number:
+            sides[digest] = VAL
+            held += 1
+        else:
+            sides[digest] = TRAIN
     return [sides[digest] for digest in digests]

@@ -1,4 +1,4 @@
-"""A dataset's copy of its own inputs, from which any of its samples can be made again."""
+"""Stores a copy of a dataset's inputs in the dataset, so that any of its samples can be made again."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -15,15 +15,15 @@ INPUTS = "inputs"
 
 
 def describe(inputs: DefectSet, good_files: Sequence[str], splits: Sequence[str]) -> dict[str, Any]:
-    """Each input's name, and its file in the dataset. Files under `INPUTS` are named by their content."""
-    return {
-        "defects": {kind: [*map(_defect_record, found)] for kind, found in inputs.defects.items()},
-        "good": [
-            {"name": photo.name, "digest": photo.digest, "image": file, "split": split, "allowed": _file(photo.allowed)}
-            for photo, file, split in zip(inputs.good, good_files, splits, strict=True)
-        ],
-        "shapes": [*map(_file, inputs.shapes)],
-    }
+    """Return a record of each input's name and its file in the dataset. Files under `INPUTS` are named by digest."""
+    defects = {}
+    for kind, found in inputs.defects.items():
+        defects[kind] = [_defect_record(defect) for defect in found]
+    good = [
+        {"name": photo.name, "digest": photo.digest, "image": file, "split": split, "allowed": _file(photo.allowed)}
+        for photo, file, split in zip(inputs.good, good_files, splits, strict=True)
+    ]
+    return {"defects": defects, "good": good, "shapes": [_file(shape) for shape in inputs.shapes]}
 
 
 def _defect_record(defect: RealDefect) -> dict[str, str]:
@@ -36,26 +36,49 @@ def _file(mask: MaskFile | None) -> str | None:
 
 
 def copies(inputs: DefectSet) -> Iterator[tuple[str, Callable[[], bytes]]]:
-    """The files under `INPUTS`, each with a function that gives its content."""
-    for defect in (defect for found in inputs.defects.values() for defect in found):
-        record = _defect_record(defect)
-        yield record["image"], partial(lambda read: read()[0].png(), defect.read)
-        yield record["mask"], partial(lambda read: mask_png(read()[1]), defect.read)
-    for mask in (*inputs.shapes, *(photo.allowed for photo in inputs.good if photo.allowed)):
-        yield str(_file(mask)), partial(lambda read: mask_png(read()), mask.read)
+    """Yield the name of each file under `INPUTS`, with a function that reads and encodes its content."""
+    for found in inputs.defects.values():
+        for defect in found:
+            record = _defect_record(defect)
+            yield record["image"], partial(_defect_photo_png, defect)
+            yield record["mask"], partial(_defect_mask_png, defect)
+    regions = [photo.allowed for photo in inputs.good if photo.allowed]
+    for mask in (*inputs.shapes, *regions):
+        yield str(_file(mask)), partial(_mask_file_png, mask)
+
+
+def _defect_photo_png(defect: RealDefect) -> bytes:
+    photo, _ = defect.read()
+    return photo.png()
+
+
+def _defect_mask_png(defect: RealDefect) -> bytes:
+    _, mask = defect.read()
+    return mask_png(mask)
+
+
+def _mask_file_png(mask: MaskFile) -> bytes:
+    return mask_png(mask.read())
 
 
 def stored_set(folder: Path, settings: Line) -> DefectSet:
-    def defect(record: Line) -> RealDefect:
+    """Rebuild the defect set that a dataset was made from, out of its copies and the record that `describe` made."""
+
+    def real_defect(record: Line) -> RealDefect:
         read = one_defect(inside(folder, record["image"]), inside(folder, record["mask"])).read
         return RealDefect(record["name"], record["mask_name"], read)
 
-    def drawn(file: str) -> MaskFile:
+    def mask_file(file: str) -> MaskFile:
         return MaskFile(file, partial(read_mask, inside(folder, file)))
 
-    def good(record: Line) -> GoodPhoto:
-        read, region = partial(read_photo, inside(folder, record["image"])), record["allowed"]
-        return GoodPhoto(record["name"], read, drawn(region) if region else None, record["digest"])
+    def good_photo(record: Line) -> GoodPhoto:
+        read = partial(read_photo, inside(folder, record["image"]))
+        allowed = mask_file(record["allowed"]) if record["allowed"] else None
+        return GoodPhoto(record["name"], read, allowed, record["digest"])
 
-    defects = {kind: [*map(defect, found)] for kind, found in settings["defects"].items()}
-    return DefectSet(defects, [*map(good, settings["good"])], [*map(drawn, settings["shapes"])])
+    defects = {}
+    for kind, records in settings["defects"].items():
+        defects[kind] = [real_defect(record) for record in records]
+    good = [good_photo(record) for record in settings["good"]]
+    shapes = [mask_file(file) for file in settings["shapes"]]
+    return DefectSet(defects, good, shapes)

@@ -1,1 +1,1 @@
-"""Whether a generated dataset helps a detector on real photos; knows nothing of diffusion."""
+"""Measures whether a generated dataset helps a detector on real photos. Nothing here knows about diffusion."""

@@ -1,5 +1,6 @@
-"""An evaluation as pictures: its scores, and the real defects that were missed."""
+"""Plots an evaluation: its scores, and the real defects that the detector missed."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -10,29 +11,32 @@ from torch import Tensor
 from ..data.photos import Photo
 from .examples import Example
 
-_SHOWN, _COLUMNS = 24, 6
+_SHOWN = 24
+_COLUMNS = 6
 
 
 def chart(scores: Mapping[str, float], by_type: Mapping[str, float], title: str) -> Photo:
-    figure = Figure((10, 1.2 + 0.4 * max(len(scores), len(by_type))), layout="constrained")
+    """Plot two bar charts side by side: the overall scores, and the pixel AP of each defect type."""
+    rows = max(len(scores), len(by_type))
+    figure = Figure((10, 1.2 + 0.4 * rows), layout="constrained")
     figure.suptitle(title)
     panels = ("Scores on real photos (%)", scores), ("Pixel AP by defect type (%)", by_type)
     for axes, (heading, values) in zip(figure.subplots(1, 2), panels, strict=True):
-        axes.bar_label(axes.barh(range(len(values)), list(values.values()), color="#3b6ea5"), fmt="%.1f", padding=3)
+        bars = axes.barh(range(len(values)), list(values.values()), color="#3b6ea5")
+        axes.bar_label(bars, fmt="%.1f", padding=3)
         axes.set_yticks(range(len(values)), list(values), parse_math=False)
-        axes.set(
-            xlim=(0, 112), ylim=(max(len(scores), len(by_type)) - 0.5, -0.5), xticks=range(0, 101, 20), title=heading
-        )
+        axes.set(xlim=(0, 112), ylim=(rows - 0.5, -0.5), xticks=range(0, 101, 20), title=heading)
         axes.spines[["top", "right"]].set_visible(False)
     return _drawn(figure)
 
 
 def missed(examples: Sequence[tuple[Example, Tensor]]) -> Photo:
-    """Each real defect outlined in pink, and what the detector marked in green."""
-    rows = max(1, -(-min(len(examples), _SHOWN) // _COLUMNS))
+    """Plot the missed examples, with each real defect outlined in pink and what the detector marked in green."""
+    shown = examples[:_SHOWN]
+    rows = max(1, math.ceil(len(shown) / _COLUMNS))
     figure = Figure((2 * _COLUMNS, 0.4 + 2.2 * rows), layout="constrained")
     figure.suptitle(f"Real defects missed: {len(examples)}. Pink is the defect, and green what was found.")
-    for number, (example, found) in enumerate(examples[:_SHOWN], 1):
+    for number, (example, found) in enumerate(shown, 1):
         axes = figure.add_subplot(rows, _COLUMNS, number)
         axes.imshow(example.image.permute(1, 2, 0).numpy())
         for mask, colour in ((example.label, "#ff28c8"), (found, "#28ff64")):

@@ -1,1 +1,1 @@
-"""Trains the sandbox model from drawn surfaces and defects."""
+"""Trains the sandbox model on procedurally drawn surfaces and defects."""

@@ -1,4 +1,4 @@
-"""`python run.py train`: the sandbox model from nothing, or the sample photos."""
+"""Runs `python run.py train`, which trains the sandbox model from scratch or draws the sample photos."""
 
 import argparse
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The sandbox model's text encoder in trainable form."""
+"""Wraps the sandbox model's text encoder so that it can be trained."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from ...core.comfy import prompt, sandbox
 from ...core.methods.driftremover import textual_inversion as tokens
+from .appearance import FEATURES
 from .examples import VOCABULARY, Caption
-from .looks import FEATURES
 
 _TABLE = "text_model.embeddings.token_embedding.weight"
 _RESIDUAL_STREAM = ("embeddings.", "out_proj.", "fc2.")
@@ -18,7 +18,10 @@ _TOKEN_NOISE = 0.3  # a learned token wanders in directions that the loss ignore
 
 
 class CaptionEncoder(nn.Module):
-    """Trains only the vocabulary's embeddings. All others stay zero, so every unknown word reads alike."""
+    """The text encoder, in which only the vocabulary's embeddings are trained.
+
+    All other embeddings stay zero, so every unknown word reads alike.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -32,26 +35,36 @@ class CaptionEncoder(nn.Module):
                 module.eps /= _SCALE**2
         self.known = sorted({token for chunk in self.clip.tokenize(VOCABULARY)["l"] for token, _ in chunk})
         self.words = nn.Embedding(1 + len(self.known), sandbox.TEXT_WIDTH, padding_idx=0)
+        # Projects appearance features to an embedding. Its name is a key in the saved state that a run resumes from.
         self.looks = nn.Linear(FEATURES, sandbox.TEXT_WIDTH, bias=False)
         self._read = cache(self._tokenize)
 
     def forward(self, captions: Sequence[Caption]) -> tuple[Tensor, Tensor, Tensor]:
-        """Contexts (B, 77, width), flags (B, 2, 77) on each caption's object and defect tokens, and a loss.
+        """Return contexts (B, 77, width), flags (B, 2, 77) on each caption's object and defect tokens, and a loss.
 
-        The loss makes a token's first channels spell out its look. Left alone, the encoder passes on little of it.
+        The loss makes a token's first channels reproduce its appearance features. Without it, the encoder passes on
+        little of them.
         """
-        rows, flags = (torch.stack(column) for column in zip(*map(self._read, captions), strict=True))
+        tokenized = [self._read(caption) for caption in captions]
+        rows = torch.stack([row for row, _ in tokenized])
+        flags = torch.stack([flag for _, flag in tokenized])
         embeds = self.words(rows.to(self.words.weight.device))
-        looks = torch.tensor([caption.look or (0.0,) * FEATURES for caption in captions])
-        named = torch.stack([flag[int(bool(caption.defect))] for flag, caption in zip(flags, captions, strict=True)])
-        noise = torch.randn(embeds.shape) * torch.rand(len(captions), 1, 1) * _TOKEN_NOISE
-        offsets = self.looks(looks.to(embeds))[:, None] + noise.to(embeds)
-        described = (named * looks.any(1, keepdim=True))[..., None].to(embeds)
-        context = self.transformer(None, embeds=embeds + offsets * described, num_tokens=[1] * len(captions))[0]
-        errors = (context[..., :FEATURES] - looks[:, None].to(context)).square() * described
-        return context, flags.to(context.device), errors.mean(2).sum() / described.sum().clamp(min=1)
 
-    def host_weights(self) -> dict[str, Tensor]:
+        # The appearance goes on the defect's tokens or, in a caption that names no defect, on the object's.
+        appearances = torch.tensor([caption.appearance or (0.0,) * FEATURES for caption in captions])
+        names_defect = torch.tensor([bool(caption.defect) for caption in captions])
+        subject = torch.where(names_defect[:, None], flags[:, 1], flags[:, 0])
+        described = (subject * appearances.any(1, keepdim=True))[..., None].to(embeds)
+        noise = torch.randn(embeds.shape) * torch.rand(len(captions), 1, 1) * _TOKEN_NOISE
+        offsets = self.looks(appearances.to(embeds))[:, None] + noise.to(embeds)
+
+        context = self.transformer(None, embeds=embeds + offsets * described, num_tokens=[1] * len(captions))[0]
+        errors = (context[..., :FEATURES] - appearances[:, None].to(context)).square() * described
+        loss = errors.mean(2).sum() / described.sum().clamp(min=1)
+        return context, flags.to(context.device), loss
+
+    def comfy_weights(self) -> dict[str, Tensor]:
+        """Return the weights as ComfyUI loads them: with a full token table, and the residual stream scaled down."""
         weights = self.transformer.state_dict()
         weights[_TABLE] = torch.zeros_like(weights[_TABLE])
         weights[_TABLE][self.known] = self.words.weight.detach()[1:]
@@ -59,9 +72,11 @@ class CaptionEncoder(nn.Module):
         return weights | {name: _SCALE * weights[name] for name in shrunk}
 
     def _tokenize(self, caption: Caption) -> tuple[Tensor, Tensor]:
+        """Return each token's row in `words`, which is 0 if it is unknown, and flags on the object and the defect."""
         tokens = [token for token, _ in self.clip.tokenize(caption.text)["l"][0]]
         flags = torch.zeros(2, len(tokens))
         for row, word in enumerate((caption.object, caption.defect)):
             if word:
                 flags[row, list(prompt.word_positions(self.clip, caption.text, word))] = 1
-        return torch.tensor([self.known.index(token) + 1 if token in self.known else 0 for token in tokens]), flags
+        rows = [self.known.index(token) + 1 if token in self.known else 0 for token in tokens]
+        return torch.tensor(rows), flags

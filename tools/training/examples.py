@@ -1,4 +1,4 @@
-"""Training pairs: a reference and a target that share a product and a defect type, each with a caption."""
+"""Draws training examples in pairs: a reference and a target that share a product and a defect type."""
 
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -15,26 +15,39 @@ UNKNOWN = "xx"
 """Stands for any word outside the vocabulary. Its embedding stays zero, as all of theirs do."""
 
 _INTACT = "no crack, no scratch, smooth surface"
-_DEFECT_WORDS = [word for _, _, words in KINDS.values() for word in words]
+_DEFECT_WORDS = [word for kind in KINDS.values() for word in kind.words]
 VOCABULARY = " ".join([f"a photo of a with a {_INTACT}", *MATERIALS, *_DEFECT_WORDS])
 
-Task = Literal["plain", "graft", "boost", "inpaint", "blend"]
-"""The last two fill a coarse mask: with the inpainting input, and with no word of where it is."""
+Task = Literal["plain", "inject", "boost", "inpaint", "blend"]
+"""What the model is given, besides the caption, to denoise an example with.
+
+- "plain": nothing.
+- "inject": the keys and values of the defect in the example before it, as in O2MAG.
+- "boost": extra cross-attention to the defect's word, inside the mask.
+- "inpaint": a coarse mask to fill, through the inpainting input.
+- "blend": nothing, though it too has a coarse mask to fill. The model is not told where that is.
+"""
 
 
 @dataclass(frozen=True)
 class Caption:
-    """`look` is added to the embedding of the defect's word or, with no such word, the object's."""
+    """A prompt, and the words in it that name the object and the defect.
+
+    `appearance` is added to the embedding of the defect's word or, if there is no such word, of the object's.
+    """
 
     text: str
     object: str = ""
     defect: str = ""
-    look: tuple[float, ...] | None = field(default=None, compare=False)
+    appearance: tuple[float, ...] | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
 class Example:
-    """Images are (3, H, W) in [-1, 1]. `clean` is `image` without its defect."""
+    """One training picture. Images are (3, H, W) in [-1, 1], and `clean` is `image` without its defect.
+
+    `label` marks the defect, and `part` marks the product against its backdrop.
+    """
 
     task: Task
     caption: Caption
@@ -54,72 +67,97 @@ def draw_example(
     captions: list[Caption],
     grey: bool,
 ) -> Example:
-    """One picture of the surface, with the defect if there is one, under one of the captions."""
+    """Draw one picture of the surface, with the defect if there is one, and pick one of the captions for it."""
 
     def pixels(image: Array) -> Tensor:
         tensor = torch.from_numpy(image).float().clamp(0, 1).permute(2, 0, 1) * 2 - 1
         return tensor.mean(0).expand(3, -1, -1) if grey else tensor
 
     clean, part = surface.draw(rng, side)
-    image, label = defect.draw(rng, clean) if defect else (clean, np.zeros((side, side), bool))
+    if defect:
+        image, label = defect.draw(rng, clean)
+    else:
+        image = clean
+        label = np.zeros((side, side), bool)
     caption = captions[rng.integers(len(captions))]
     return Example(task, caption, pixels(image), pixels(clean), torch.from_numpy(label), torch.from_numpy(part))
 
 
 def pair(rng: Generator, side: int, *, misname: bool = False) -> tuple[Example, Example]:
-    """Two examples. If the second one's task is "graft", it is to read the first one's defect.
+    """Draw two examples. If the second one's task is "inject", it takes its defect's keys and values from the first.
 
-    `misname` captions a graft with any defect's word. The reference then decides the colour, where guidance would
-    otherwise blow up the word's typical one.
+    `misname` captions such an example with any defect's word. The reference then decides the colour, where guidance
+    would otherwise blow up the word's typical one.
     """
     surface = Surface.random(rng)
     defect = Defect.random(rng, surface.base, side)
     grey = rng.random() < 0.25
     thing = unknown_word(rng) if rng.random() < 0.4 else surface.name
-    flaw = unknown_word(rng) if rng.random() < 0.2 else str(rng.choice(KINDS[defect.kind][2]))
+    flaw = unknown_word(rng) if rng.random() < 0.2 else defect_word(rng, defect)
     named = naming(thing, flaw)
-    silent = [Caption(""), Caption(f"a photo of a {thing}", thing), Caption(_INTACT), Caption(f"no {flaw}, {_INTACT}")]
+    negative = [Caption(_INTACT), Caption(f"no {flaw}, {_INTACT}")]
+    unnamed = [Caption(""), Caption(f"a photo of a {thing}", thing), *negative]
 
     def example(task: Task, captions: list[Caption], *, flawed: bool = True) -> Example:
         return draw_example(rng, side, surface, defect if flawed else None, task=task, captions=captions, grey=grey)
 
-    # Side branches and negative rows see a defect under captions that name none, so training shows that too.
+    # O2MAG's side branches and negative prompt see a defect under captions that name none, so training shows that too.
     roll = rng.random()
     if roll < 0.72:
-        word = str(rng.choice(_DEFECT_WORDS + [unknown_word(rng)] * 8)) if misname else flaw
-        return example("plain", silent + [named] * 2), example("graft", silent[2:] + [naming(thing, word)] * 2)
+        word = flaw
+        if misname:
+            word = str(rng.choice(_DEFECT_WORDS + [unknown_word(rng)] * 8))
+        positive = naming(thing, word)
+        return example("plain", [*unnamed, named, named]), example("inject", [*negative, positive, positive])
     if roll < 0.8:
-        return example("plain", [*silent, named], flawed=False), example("boost", [named])
+        return example("plain", [*unnamed, named], flawed=False), example("boost", [named])
     if roll < 0.86:
-        return example("plain", silent, flawed=False), example("plain", [named])
+        return example("plain", unnamed, flawed=False), example("plain", [named])
     short = [named, Caption(flaw, defect=flaw), Caption(f"a photo of a {flaw}", defect=flaw)]
     if roll < 0.93:
-        return example("inpaint", [*silent, Caption(thing, thing)], flawed=False), example("inpaint", short)
-    return example("plain", silent, flawed=False), example("inpaint", short)
+        return example("inpaint", [*unnamed, Caption(thing, thing)], flawed=False), example("inpaint", short)
+    return example("plain", unnamed, flawed=False), example("inpaint", short)
+
+
+def pair_batch(rng: Generator, side: int, pairs: int, *, misname: bool = False) -> list[Example]:
+    """Draw that many pairs of any task, as one flat list."""
+    examples: list[Example] = []
+    for _ in range(pairs):
+        examples += pair(rng, side, misname=misname)
+    return examples
 
 
 def guided_batch(rng: Generator, side: int, pairs: int) -> list[Example]:
-    """Grafts under O2MAG's positive prompts, followed by the same pictures under its negative prompt."""
+    """Draw injection pairs under O2MAG's positive prompts, followed by the same pictures under its negative prompt."""
     positive: list[Example] = []
     while len(positive) < pairs:
         reference, target = pair(rng, side, misname=True)
-        if target.task == "graft" and (thing := target.caption.object):
+        thing = target.caption.object
+        if target.task == "inject" and thing:
             positive += [replace(reference, caption=Caption(f"a photo of a {thing}", thing)), target]
     return positive + [replace(example, caption=Caption(_INTACT)) for example in positive]
 
 
 def worded_batch(rng: Generator, side: int, pairs: int) -> list[Example]:
-    """Pairs with no graft, in which only the caption says what to draw."""
+    """Draw pairs without key and value injection, in which only the caption says what to draw."""
     examples: list[Example] = []
     while len(examples) < 2 * pairs:
-        if (drawn := pair(rng, side))[1].task != "graft":
-            examples += drawn
+        first, second = pair(rng, side)
+        if second.task != "inject":
+            examples += [first, second]
     return examples
 
 
 def naming(thing: str, flaw: str) -> Caption:
+    """Return O2MAG's positive prompt, which names both the object and the defect."""
     return Caption(f"a photo of a {thing} with a {flaw}", thing, flaw)
 
 
+def defect_word(rng: Generator, defect: Defect) -> str:
+    """Pick one of the words that captions call this kind of defect by."""
+    return str(rng.choice(KINDS[defect.kind].words))
+
+
 def unknown_word(rng: Generator) -> str:
+    """Return a stand-in for a word outside the vocabulary, repeated one to three times as if it had several tokens."""
     return " ".join([UNKNOWN] * int(rng.integers(1, 4)))

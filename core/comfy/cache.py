@@ -1,4 +1,4 @@
-"""Optimised prompts and learned tokens on disk, by content, so that each is paid for once."""
+"""Caches costly tensors on disk, such as optimised prompts and learned tokens, so that each is computed only once."""
 
 import logging
 import os
@@ -15,23 +15,28 @@ VARIABLE = "FLAWSMITH_CACHE"
 
 
 def folder() -> Path:
-    shared = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "flawsmith"
-    return Path(os.environ.get(VARIABLE) or shared).expanduser()
+    """Return the cache folder: the one that FLAWSMITH_CACHE names, or else `flawsmith` in the user's cache folder."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "flawsmith"
+    return Path(os.environ.get(VARIABLE) or default).expanduser()
 
 
 def remembered(name: str, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
-    """A damaged entry is computed again, and a cache that cannot be written to costs only time."""
+    """Return the tensors cached under `name`, computing and storing them first if there are none.
+
+    The name should be a digest of all that the result depends on. A damaged entry is computed again, and a cache that
+    cannot be written to gives only a warning.
+    """
     file = folder() / f"{name}.safetensors"
     with suppress(OSError, SafetensorError):
         return load(file.read_bytes())
     tensors = {key: value.cpu().contiguous() for key, value in compute().items()}
-    scrap = file.with_name(f".{uuid.uuid4().hex}")
+    temporary = file.with_name(f".{uuid.uuid4().hex}")
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        scrap.write_bytes(save(tensors))
-        scrap.replace(file)
+        temporary.write_bytes(save(tensors))
+        temporary.replace(file)
     except OSError as error:
         logging.warning("Flawsmith cannot write to its cache (%s). Set %s to another folder.", error, VARIABLE)
         with suppress(OSError):
-            scrap.unlink()
+            temporary.unlink()
     return tensors

@@ -1,7 +1,7 @@
-"""Capturing a word's attention under any sampler.
+"""Captures a word's cross-attention maps while any sampler runs.
 
-The maps travel on the tensor that the sampler returns. So they are cached, dropped and re-made with that very result,
-and no run can be given another's.
+The maps are stored as an attribute of the tensor that the sampler returns. ComfyUI therefore caches, drops and
+recomputes them together with that result, and one run can never be given the maps of another.
 """
 
 from collections.abc import Callable
@@ -22,12 +22,16 @@ from .model import Model, layer_factors, progress_at
 from .passes import Options
 from .prompt import Phrase
 
-_CAPTURED = "flawsmith_captured"
+_CAPTURED = "flawsmith_captured"  # the attribute of a sampler's result that holds each word's Capture
+_POOLED_TOLERANCE = 0.02  # two pooled outputs within this relative distance come from the same text
 
 
 @dataclass
 class Capture:
-    """One word's map in each layer at one step. `cell` is the pixels along a latent cell's side."""
+    """One word's attention map in each layer, at the sampling step whose noise is `sigma`.
+
+    `cell` is the side of a latent cell in pixels.
+    """
 
     cell: int
     sigma: float | None = None
@@ -35,14 +39,17 @@ class Capture:
 
 
 def patch(model: Model, phrase: Phrase, word: str, at: float) -> Model:
-    """Keeps the last step that is no further than `at` down the noise schedule, or else the first."""
-    layer_factors(model.model)
+    """Return a clone of the model that captures the word's attention at one sampling step.
+
+    That is the last step no further than `at` (0 to 1) down the noise schedule, or the first step if all are further.
+    """
+    layer_factors(model.model)  # raises now, and not during sampling, if the model cannot be patched
     key = f"flawsmith_capture {word}"
     return patching.wrapped(model, key, partial(_record, key, phrase, at), partial(_attach, key, word))
 
 
 def captured(samples: Tensor, word: str = "") -> Capture:
-    """What was captured while `samples` was made. The word may be left out if there was only one."""
+    """Return the attention captured while `samples` was sampled. The word may be left out if there was only one."""
     captures: dict[str, Capture] = getattr(samples, _CAPTURED, {})
     if not captures:
         raise InputError(
@@ -57,15 +64,21 @@ def captured(samples: Tensor, word: str = "") -> Capture:
 
 
 def _attach(key: str, word: str, executor: Any, *args: Any, **kwargs: Any) -> Tensor:
+    """Wrap a whole sampling run: give it an empty Capture to fill, and attach that to its result."""
     guider = executor.class_obj
-    capture = Capture(getattr(guider.model_patcher.model.latent_format, "spacial_downscale_ratio", 8))
+    latent_format = guider.model_patcher.model.latent_format
+    capture = Capture(cell=getattr(latent_format, "spacial_downscale_ratio", 8))
     guider.model_options["transformer_options"][key] = capture  # these options are this run's own copy
     samples = executor(*args, **kwargs)
-    others = getattr(samples, _CAPTURED, {})
-    # The host converts the result in just this way, which makes a new tensor unless there is nothing left to do.
+
+    captures = dict(getattr(samples, _CAPTURED, {}))
+    if capture.layers:
+        captures[word] = capture
+    # ComfyUI converts the result in just this way. That would make a new tensor, without the attribute, unless the
+    # conversion has already been done.
     dtype = getattr(comfy.model_management, "intermediate_dtype", lambda: samples.dtype)()
     samples = samples.to(comfy.model_management.intermediate_device(), dtype, copy=True)
-    setattr(samples, _CAPTURED, others | ({word: capture} if capture.layers else {}))
+    setattr(samples, _CAPTURED, captures)
     return samples
 
 
@@ -80,35 +93,50 @@ def _record(
     sigma: Tensor,
     model_options: Options,
 ) -> list[Tensor]:
+    """Wrap one denoising call, and replace the run's captured maps with this call's if its step is due."""
     options = model_options["transformer_options"]
     capture: Capture = options[key]
     entries = patching.entries(conds, options, positive=True)
-    # A second evaluation at one level is another pack's, perturbed perhaps.
-    passed = capture.sigma is not None and (capture.sigma == float(sigma[0]) or progress_at(model, sigma) > at)
-    if passed or not entries:
+    if not entries or not _is_due(capture, model, sigma, at):
         return executor(model, conds, x, sigma, model_options)
     _require_prompt(entries, phrase)
-    capture.sigma, capture.layers = float(sigma[0]), []
+    capture.sigma = float(sigma[0])
+    capture.layers = []
 
-    def keep(factor: int, q: Tensor, k: Tensor, v: Tensor, options: Options) -> Tensor:
-        if any(rows := patching.positive_rows(q, options)):
-            capture.layers.append(reading.layer_map(phrase, factor, q[rows], k[rows], options))
+    def keep_map(factor: int, q: Tensor, k: Tensor, v: Tensor, options: Options) -> Tensor:
+        positive = patching.positive_rows(q, options)
+        if any(positive):
+            capture.layers.append(reading.layer_map(phrase, factor, q[positive], k[positive], options))
         return attend(q, k, v, options["n_heads"])
 
-    patches = {layer: partial(keep, factor) for layer, factor in layer_factors(model).items()}
+    patches = {layer: partial(keep_map, factor) for layer, factor in layer_factors(model).items()}
     denoised = executor(model, conds, x, sigma, patching.with_patches(model_options, "attn2", patches, x))
     capture.layers = [LayerMap(layer.factor, layer.shares.cpu()) for layer in capture.layers]
     return denoised
 
 
+def _is_due(capture: Capture, model: BaseModel, sigma: Tensor, at: float) -> bool:
+    if capture.sigma is None:
+        return True
+    if capture.sigma == float(sigma[0]):
+        return False  # a second call at the same sigma comes from another node pack, and may be perturbed
+    return progress_at(model, sigma) <= at
+
+
 def _require_prompt(entries: list[Options], phrase: Phrase) -> None:
-    """In another text, another word would stand at these positions. AGO keeps a prompt's pooled output."""
+    """Raise unless the sampler's positive prompt is the phrase's text: in another, other words hold its positions.
+
+    The pooled outputs are compared, because optimising a prompt's embedding (as AGO does) leaves those unchanged.
+    """
     if len(entries) > 1:
         raise InputError(f"Capture Attention reads one positive prompt, but the sampler has {len(entries)}.")
-    theirs, ours = entries[0].get("pooled_output"), phrase.conditioning[0][1].get("pooled_output")
-    same = entries[0]["model_conds"]["c_crossattn"].cond.shape[1] >= phrase.length
-    if same and theirs is not None and ours is not None:
-        same = bool(torch.dist(theirs.to(ours), ours) <= 0.02 * ours.norm())
+    sampler_pooled = entries[0].get("pooled_output")
+    phrase_pooled = phrase.conditioning[0][1].get("pooled_output")
+    sampler_length = entries[0]["model_conds"]["c_crossattn"].cond.shape[1]
+    same = sampler_length >= phrase.length
+    if same and sampler_pooled is not None and phrase_pooled is not None:
+        distance = torch.dist(sampler_pooled.to(phrase_pooled), phrase_pooled)
+        same = bool(distance <= _POOLED_TOLERANCE * phrase_pooled.norm())
     if not same:
         raise InputError(
             "The sampler's positive prompt is not the text that Capture Attention was given. "

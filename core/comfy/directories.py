@@ -1,4 +1,4 @@
-"""The host's input and output folders, which no path in a workflow may leave."""
+"""Finds ComfyUI's input and output folders, and keeps the paths that a workflow names inside them."""
 
 from pathlib import Path
 
@@ -9,15 +9,22 @@ from ..errors import InputError
 
 
 def input_folder() -> Path:
+    """Return ComfyUI's input folder, with links resolved."""
     return Path(folder_paths.get_input_directory()).resolve()
 
 
 def output_folder() -> Path:
+    """Return ComfyUI's output folder, with links resolved."""
     return Path(folder_paths.get_output_directory()).resolve()
 
 
 def subfolder(root: Path, text: str) -> Path:
-    """Either kind of slash works, so that a workflow moves between systems."""
-    if "\0" in text or (path := inside(root, text.strip().replace("\\", "/"))) == root:
-        raise InputError(f"{text!r} names no folder. Give one within {root}.")
-    return path
+    """Return the folder below `root` that `text` names, and raise if that is `root` itself or lies outside it.
+
+    Either kind of slash works, so that a workflow can move between operating systems.
+    """
+    if "\0" not in text:
+        path = inside(root, text.strip().replace("\\", "/"))
+        if path != root:
+            return path
+    raise InputError(f"{text!r} names no folder. Give one within {root}.")

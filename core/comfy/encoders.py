@@ -1,4 +1,7 @@
-"""The text encoders behind a CLIP: one for SD 1.5 and 2, two for SDXL. A token's vector is all of theirs, joined."""
+"""Finds the text encoders inside a ComfyUI CLIP object: one for SD 1.5 and SD 2, and two for SDXL.
+
+Flawsmith treats a token's vector as the concatenation of its vectors in all the encoders.
+"""
 
 from typing import Any, NamedTuple
 
@@ -9,7 +12,7 @@ from .model import Clip
 
 
 class Encoder(NamedTuple):
-    """`key` names its part of what `Clip.tokenize` returns."""
+    """One text encoder with its tokenizer. `key` is its key in the dictionary that `Clip.tokenize` returns."""
 
     key: str
     tokenizer: Any
@@ -17,13 +20,19 @@ class Encoder(NamedTuple):
 
     @property
     def width(self) -> int:
+        """The length of a token's vector in this encoder."""
         return int(self.network.transformer.get_input_embeddings().embedding_dim)
 
 
 def encoders(clip: Clip) -> list[Encoder]:
-    """In the order in which their outputs are joined."""
-    parts = {key: [getattr(of, f"clip_{key}", None) for of in (clip.tokenizer, clip.cond_stage_model)] for key in "lhg"}
-    if not (found := [Encoder(key, *pair) for key, pair in parts.items() if None not in pair]):
+    """Return the CLIP's text encoders, in the order in which their outputs are concatenated."""
+    found = []
+    for key in ("l", "h", "g"):
+        tokenizer = getattr(clip.tokenizer, f"clip_{key}", None)
+        network = getattr(clip.cond_stage_model, f"clip_{key}", None)
+        if tokenizer is not None and network is not None:
+            found.append(Encoder(key, tokenizer, network))
+    if not found:
         raise InputError(
             "This text encoder is not Stable Diffusion's. Connect the CLIP of an SD 1.5 or SDXL checkpoint."
         )
@@ -31,6 +40,7 @@ def encoders(clip: Clip) -> list[Encoder]:
 
 
 def shares(clip: Clip, vectors: Tensor) -> list[tuple[Encoder, Tensor]]:
-    """Each encoder with its own part of (tokens, width) vectors."""
+    """Split (tokens, width) vectors along their width, and pair each encoder with its own part."""
     found = encoders(clip)
-    return list(zip(found, vectors.split([encoder.width for encoder in found], dim=1), strict=True))
+    parts = vectors.split([encoder.width for encoder in found], dim=1)
+    return list(zip(found, parts, strict=True))

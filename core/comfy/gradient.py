@@ -1,4 +1,7 @@
-"""Gradients through a host model that is frozen, made in inference mode, and perhaps streamed through one buffer."""
+"""Takes gradients through a model that ComfyUI has loaded.
+
+Plain autograd cannot: the model is frozen, was made in inference mode, and may stream its weights through one buffer.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -13,20 +16,27 @@ from ..errors import InputError
 
 _LOSS_SCALES = (4096.0, 256.0, 16.0, 1.0)  # fp16 loses small gradients; take the largest that does not overflow
 _SEQUENCES = (list, tuple)
-_QUESTIONS = {getattr(Tensor, name).__get__ for name in ("shape", "dtype", "device", "ndim")}
+_PROPERTY_GETTERS = {getattr(Tensor, name).__get__ for name in ("shape", "dtype", "device", "ndim")}
 
 
-def _tracked(values: Iterable[Any]) -> bool:
-    return any(
-        value.grad_fn is not None if isinstance(value, Tensor) else type(value) in _SEQUENCES and _tracked(value)
-        for value in values
-    )
+def _any_tracked(values: Iterable[Any]) -> bool:
+    """Return whether any tensor among the values, or in their lists and tuples, is part of the autograd graph."""
+    for value in values:
+        if isinstance(value, Tensor):
+            if value.grad_fn is not None:
+                return True
+        elif type(value) in _SEQUENCES and _any_tracked(value):
+            return True
+    return False
 
 
-def _private(value: Any) -> Any:
+def _copy_untracked(value: Any) -> Any:
+    """Return the value with a copy in place of every tensor that is not part of the autograd graph."""
     if isinstance(value, Tensor):
         return value.detach().clone() if value.grad_fn is None else value
-    return type(value)(map(_private, value)) if type(value) in _SEQUENCES else value
+    if type(value) in _SEQUENCES:
+        return type(value)(map(_copy_untracked, value))
+    return value
 
 
 class _PrivateOperands(TorchFunctionMode):
@@ -34,26 +44,28 @@ class _PrivateOperands(TorchFunctionMode):
 
     Under dynamic VRAM or offloading, a layer's weight is a view of memory that the next layer reuses, and a backward
     pass that reads it is silently wrong. So an operation that depends on the leaf gets copies of its other operands.
-    All else, the host's own moving and patching of weights included, runs in inference mode as the host expects.
+    All else, including ComfyUI's own moving and patching of weights, runs in inference mode as ComfyUI expects.
     """
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func in _QUESTIONS:  # the commonest calls, and no operations
+        if func in _PROPERTY_GETTERS:  # these are the commonest calls, and they compute nothing
             return func(*args, **kwargs)
-        if not (_tracked(args) or _tracked(kwargs.values())):
+        if not (_any_tracked(args) or _any_tracked(kwargs.values())):
             with torch.inference_mode():
                 return func(*args, **kwargs)
         # A tensor being written to is never copied: the write would be lost, whereas this way torch raises.
         name = getattr(func, "__name__", "")
-        written = int(name == "__setitem__" or (name.endswith("_") and not name.endswith("__")))
-        options = {key: value if key == "out" else _private(value) for key, value in kwargs.items()}
-        return func(*args[:written], *_private(args[written:]), **options)
+        in_place = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
+        kwargs = {key: value if key == "out" else _copy_untracked(value) for key, value in kwargs.items()}
+        if in_place:
+            return func(*args[:1], *_copy_untracked(args[1:]), **kwargs)
+        return func(*_copy_untracked(args), **kwargs)
 
 
 @contextmanager
-def _host_in_training() -> Iterator[None]:
-    """Newer hosts read this flag to avoid fused operations that have no backward pass."""
+def _comfy_in_training() -> Iterator[None]:
+    """Set the flag that makes newer versions of ComfyUI avoid fused operations that have no backward pass."""
     before = getattr(comfy.model_management, "in_training", None)
     if before is None:
         yield
@@ -66,10 +78,13 @@ def _host_in_training() -> Iterator[None]:
 
 
 def value_and_gradient(function: Callable[[Tensor], Tensor], point: Tensor) -> tuple[Tensor, Tensor]:
-    """A scalar function's value and gradient at `point`. Costs one more copy of the weights, and changes none."""
-    with torch.inference_mode(False), torch.enable_grad(), _host_in_training():
+    """Return a scalar function's value and its gradient at `point`.
+
+    This needs memory for one more copy of the weights that the function uses, and changes none of them.
+    """
+    with torch.inference_mode(False), torch.enable_grad(), _comfy_in_training():
         leaf = point.detach().float().clone().requires_grad_()
-        start = leaf.clone()  # has a grad_fn, which is what tells our tensors from the host's
+        start = leaf.clone()  # has a grad_fn, which is what tells our tensors from ComfyUI's
         with _PrivateOperands():
             value = function(start)
         for scale in _LOSS_SCALES:

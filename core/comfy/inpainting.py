@@ -1,4 +1,4 @@
-"""Pictures with a coarse mask, encoded as ordinary and inpainting models need them."""
+"""Encodes images and their masks into the latents that ordinary and inpainting models need."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,11 @@ from .model import Vae
 
 @dataclass(frozen=True, eq=False)
 class MaskedLatents:
-    """VAE latents of the pictures, the cells that their masks touch, and latents with those cells grey."""
+    """A batch of masked images in latent space.
+
+    `latents` are the images' VAE latents, and `cells` marks the latent cells that their masks touch. `blanked` are the
+    latents of the same images with those cells painted grey.
+    """
 
     latents: Tensor
     cells: Tensor
@@ -21,18 +25,22 @@ class MaskedLatents:
 
     @classmethod
     def encode(cls, vae: Vae, pixels: Tensor, masks: Tensor) -> "MaskedLatents":
-        """Whole cells are blanked. The host's own inpainting nodes shrink the mask, and lose a thin one."""
+        """Encode (B, H, W, 3) images with their (B, H, W) masks, blanking every cell that a mask touches.
+
+        ComfyUI's own inpainting nodes shrink the mask to the latent's size instead, which loses a thin one.
+        """
         pixels = vae.vae_encode_crop_pixels(pixels)
         latents = vae.encode(pixels).float().cpu()
         cells = torch.stack([latent_region(mask, latents.shape[2:]).cells for mask in masks])
-        holes = F.interpolate(cells[:, None].float(), pixels.shape[1:3])[:, 0, ..., None] > 0
-        return cls(latents, cells, vae.encode(pixels.masked_fill(holes, 0.5)).float().cpu())
+        holes = F.interpolate(cells[:, None].float(), pixels.shape[1:3])[:, 0] > 0
+        blanked = vae.encode(pixels.masked_fill(holes[..., None], 0.5)).float().cpu()
+        return cls(latents, cells, blanked)
 
     def __getitem__(self, rows: Tensor) -> "MaskedLatents":
         return MaskedLatents(self.latents[rows], self.cells[rows], self.blanked[rows])
 
     def concat(self, unet: BaseModel, device: torch.device) -> Tensor | None:
-        """The five extra input channels of an inpainting model, and None for any other."""
+        """Return the five extra input channels that an inpainting model takes, or None for any other model."""
         return unet.concat_cond(
             noise=self.latents, device=device, concat_mask=self.cells.float(), concat_latent_image=self.blanked
         )

@@ -1,4 +1,4 @@
-"""How many samples to draw at once."""
+"""Decides how many samples to generate in one batch, from the memory that is free."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -9,27 +9,30 @@ import torch
 from .model import Model
 
 MAX_BATCH = 32
-_SAMPLES_ROOM = 3  # the host's figure for two rows, with what a normal branch lends them
+# A sample needs this many times ComfyUI's estimate for its two rows, which allows for injected keys and values.
+_MEMORY_FACTOR = 3
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 
 def batches_pay(device: torch.device) -> bool:
-    """A CPU gains little from a batch, and without one its results repeat to the bit."""
+    """Return whether to batch on this device. A CPU gains little, and without batches its results repeat to the bit."""
     return device.type != "cpu"
 
 
 class Batcher:
-    """Starts from the host's figure for free memory, and halves its batches whenever that runs out."""
+    """Runs work in batches of `size`, which starts from ComfyUI's figure for free memory and halves on overflow."""
 
     def __init__(self, model: Model, latent_side: int) -> None:
         free = comfy.model_management.get_free_memory(model.load_device)
-        spare = free - (model.model_size() - model.loaded_size()) - comfy.model_management.minimum_inference_memory()
-        each = _SAMPLES_ROOM * model.memory_required([2, 4, latent_side, latent_side])
-        self.size = min(max(int(spare / each), 1), MAX_BATCH)
+        still_to_load = model.model_size() - model.loaded_size()
+        spare = free - still_to_load - comfy.model_management.minimum_inference_memory()
+        per_sample = _MEMORY_FACTOR * model.memory_required([2, 4, latent_side, latent_side])
+        self.size = min(max(int(spare / per_sample), 1), MAX_BATCH)
 
     def map(self, work: Callable[[Sequence[Task]], list[Result]], tasks: Sequence[Task]) -> list[Result]:
+        """Return one result for each task, in order. A batch that runs out of memory is retried at half the size."""
         results: list[Result] = []
         while batch := tasks[len(results) : len(results) + self.size]:
             try:
@@ -39,5 +42,6 @@ class Batcher:
                 if len(batch) == 1:
                     raise
             self.size = len(batch) // 2
-            comfy.model_management.soft_empty_cache()  # here, where the error no longer holds the batch's tensors
+            # This comes after the except block, in which the error still holds the batch's tensors.
+            comfy.model_management.soft_empty_cache()
         return results

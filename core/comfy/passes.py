@@ -1,4 +1,4 @@
-"""UNet passes that Flawsmith runs itself, outside a sampler's batch."""
+"""Loads and evaluates the UNet directly, for the passes that Flawsmith runs outside a sampler's batch."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -21,41 +21,53 @@ BACK_END = "optimized_attention_override"
 
 
 def pytorch_attention(_back_end: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
-    """Fused, and the one back end whose backward pass works on every device."""
+    """Run PyTorch's fused attention in place of ComfyUI's choice. Only its backward pass works on every device."""
     return attention_pytorch(*args, **kwargs)
 
 
 DIFFERENTIABLE: Options = {BACK_END: pytorch_attention}
+"""These transformer options let a gradient pass through attention."""
 
 
 def back_end(options: Options, device: torch.device) -> Options:
-    """The user's choice of attention back end. The host's default on a CPU is not fused, so that one is replaced."""
+    """Return the transformer options that select the attention back end.
+
+    A user's choice in `options` is kept. ComfyUI's default on a CPU is not fused, so PyTorch's replaces it there.
+    """
     if BACK_END in options:
         return {BACK_END: options[BACK_END]}
     return {BACK_END: pytorch_attention} if device.type == "cpu" else {}
 
 
-def _backward_room(model: Model, shape: torch.Size) -> float:
-    return 4 * model.memory_required([1, *shape[1:]])
+def _forward_memory(model: Model, shape: torch.Size) -> float:
+    """Return ComfyUI's estimate of the bytes that one row of latents of this shape needs."""
+    return model.memory_required([1, *shape[1:]])
+
+
+def _backward_memory(model: Model, shape: torch.Size) -> float:
+    return 4 * _forward_memory(model, shape)
 
 
 def make_room(model: Model, shape: torch.Size, *, backward: bool, others: Sequence[Model]) -> None:
-    """Load the models, with room for one row and, if asked, its backward pass and that pass's copy of the weights."""
-    room = _backward_room(model, shape) + model.model_size() if backward else model.memory_required([1, *shape[1:]])
-    comfy.model_management.load_models_gpu([model, *others], memory_required=room)
+    """Load the model and `others` onto their device, leaving enough memory free to evaluate one row.
+
+    With `backward`, also leave enough for that row's backward pass and for that pass's copy of the weights.
+    """
+    needed = _backward_memory(model, shape) + model.model_size() if backward else _forward_memory(model, shape)
+    comfy.model_management.load_models_gpu([model, *others], memory_required=needed)
 
 
 def backward_rows(model: Model, shape: torch.Size) -> int:
-    """How many rows one backward pass has room for, now that the model is loaded."""
+    """Return how many rows fit in memory in one backward pass. The model must already be loaded."""
     free = comfy.model_management.get_free_memory(model.load_device) - model.model_size()
-    return max(1, int(free / _backward_room(model, shape)))
+    return max(1, int(free / _backward_memory(model, shape)))
 
 
 @contextmanager
 def loaded(
     model: Model, shape: torch.Size, *, backward: bool = False, others: Sequence[Model] = ()
 ) -> Iterator[BaseModel]:
-    """The model on its device, LoRAs applied."""
+    """Yield the model on its device with its LoRAs applied, ready for latents of `shape`. See also `make_room`."""
     require_supported(model)
     if shape[1] != model.model.latent_format.latent_channels:
         raise InputError(f"This latent has {shape[1]} channels, which the model cannot read. Use the model's own VAE.")
@@ -70,7 +82,7 @@ def loaded(
 def denoise(
     model: BaseModel, x: Tensor, sigma: Tensor, prompts: Encoded, options: Options, concat: Tensor | None = None
 ) -> Tensor:
-    """The predicted clean latent, one row for each of the prompts. One `x` may serve them all."""
+    """Return the predicted clean latent, with one row for each prompt. An `x` of one row is shared by all of them."""
     rows, _, width = prompts.context.shape
     if width != model.model_config.unet_config["context_dim"]:
         raise InputError(
@@ -83,7 +95,7 @@ def denoise(
 
 
 class _AllReadError(Exception):
-    """Ends a pass early."""
+    """Raised inside the UNet to end a pass once its last reader has run."""
 
 
 def read(
@@ -97,7 +109,11 @@ def read(
     kind: str,
     readers: Mapping[Layer, Callable[[Tensor, Tensor, Tensor, Options], None]],
 ) -> None:
-    """Show each reader its layer's "attn1" or "attn2" queries, keys and values. The pass stops at the last reader."""
+    """Run the UNet only to call each reader with its layer's queries, keys and values.
+
+    `kind` is "attn1" for self-attention or "attn2" for cross-attention. The readers must be in forward order, because
+    the pass stops at the last one.
+    """
     last = list(readers)[-1]
 
     def show(layer: Layer, q: Tensor, k: Tensor, v: Tensor, options: Options) -> Tensor:

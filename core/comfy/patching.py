@@ -1,4 +1,7 @@
-"""Replacing attention for one model evaluation, beside other packs' patches."""
+"""Replaces attention layers for one denoising call at a time, without undoing other node packs' patches.
+
+A denoising call is a sampler's request for all its prompts at one sigma. ComfyUI may split it into several UNet calls.
+"""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -16,20 +19,23 @@ from .prompt import Encoded
 
 Patch = Callable[[Tensor, Tensor, Tensor, Options], Tensor]
 Conds = list[list[dict[str, Any]] | None]
-"""The entries of each prompt in one evaluation, in the guider's own order. The negative one's are None at cfg 1."""
+"""The entries of each prompt in one denoising call, in the guider's own order. The negative prompt is None at cfg 1."""
 
-_POSITIVE = "flawsmith_positive"
-_ONLY = "flawsmith_only"
+# Flawsmith's own keys in the transformer options.
+_POSITIVE = "flawsmith_positive"  # the ids of the positive prompt's entries
+_ONLY = "flawsmith_only"  # which latent of the batch is being evaluated alone
 
 
 def wrapped(model: Model, key: str, wrapper: Callable[..., Any], outer: Callable[..., Any] | None = None) -> Model:
-    """A clone that calls `wrapper` once per evaluation, however the host splits the batch, and `outer` once per run.
+    """Return a clone of the model with `wrapper` round each denoising call, and `outer` round each sampling run.
 
-    They replace any of the same key.
+    `wrapper` runs once a call, however ComfyUI splits the batch. Both replace any wrappers that have the same key.
     """
     clone = model.clone()
     wrappers = {WrappersMP.SAMPLER_SAMPLE: _note_positive, WrappersMP.CALC_COND_BATCH: wrapper}
-    for kind, function in (wrappers | ({WrappersMP.OUTER_SAMPLE: outer} if outer else {})).items():
+    if outer:
+        wrappers[WrappersMP.OUTER_SAMPLE] = outer
+    for kind, function in wrappers.items():
         clone.remove_wrappers_with_key(kind, key)
         clone.add_wrapper_with_key(kind, key, function)
     return clone
@@ -38,60 +44,76 @@ def wrapped(model: Model, key: str, wrapper: Callable[..., Any], outer: Callable
 def _note_positive(
     executor: Callable[..., Tensor], guider: Any, sigmas: Tensor, extra_args: Options, *args: Any, **kwargs: Any
 ) -> Tensor:
-    """Only the guider knows which prompt is the positive one: some evaluate it first, and some last."""
+    """Record which entries are the positive prompt's. Only the guider knows: some evaluate it first, and some last."""
     ids = frozenset(entry["uuid"] for entry in guider.conds.get("positive") or ())
     extra_args["model_options"]["transformer_options"][_POSITIVE] = ids
     return executor(guider, sigmas, extra_args, *args, **kwargs)
 
 
 def with_patches(model_options: Options, kind: str, patches: Mapping[Layer, Patch], x: Tensor) -> Options:
-    """A copy of the options with `patches` on "attn1" or "attn2". A patch already there keeps its effect."""
+    """Return a copy of the options in which `patches` replace the layers' "attn1" or "attn2" attention.
+
+    A patch that is already on one of those layers keeps its effect.
+    """
     model_options = create_model_options_clone(model_options)
     options = model_options["transformer_options"]
     options.update(back_end(options, x.device))
     slots = options.setdefault("patches_replace", {}).setdefault(kind, {})
     for layer, patch in patches.items():
-        slots[layer] = partial(_apply, patch, slots.get(layer, slots.get(layer[:2])), x.shape)
+        previous = slots.get(layer, slots.get(layer[:2]))  # ComfyUI falls back on a patch for the whole block
+        slots[layer] = partial(_apply, patch, previous, x.shape)
     return model_options
 
 
 def _apply(
     patch: Patch, previous: Patch | None, shape: tuple[int, ...], q: Tensor, k: Tensor, v: Tensor, options: Options
 ) -> Tensor:
+    """Run our patch. If the layer had one already, add our change from plain attention to that patch's output."""
     if tuple(options["original_shape"][2:]) != shape[2:]:
         raise InputError("Flawsmith's masks cover the whole latent. Remove the area conditioning or tiling.")
     ours = patch(q, k, v, options)
-    return ours if previous is None else previous(q, k, v, options) + ours - attend(q, k, v, options["n_heads"])
+    if previous is None:
+        return ours
+    return previous(q, k, v, options) + ours - attend(q, k, v, options["n_heads"])
 
 
 def positive_rows(q: Tensor, options: Options) -> list[bool]:
-    """For each row of a UNet call, whether it is the positive prompt's."""
-    chunks = options["uuids"]
-    return [entry in options[_POSITIVE] for entry in chunks for _ in range(len(q) // len(chunks))]
+    """Return, for each row of a UNet call, whether it belongs to the positive prompt."""
+    entry_ids = options["uuids"]
+    rows_per_entry = len(q) // len(entry_ids)
+    return [entry_id in options[_POSITIVE] for entry_id in entry_ids for _ in range(rows_per_entry)]
 
 
 def only(model_options: Options, number: int) -> Options:
-    """Options for an evaluation of that one latent of a batch."""
+    """Return options which tell `rows_by_mask` that latent `number` of the batch is being evaluated alone."""
     return model_options | {"transformer_options": model_options["transformer_options"] | {_ONLY: number}}
 
 
 def rows_by_mask(masks: int, options: Options) -> list[tuple[int, slice]]:
-    """Each mask's number, and its rows of a UNet call. A batch has one mask, or one for each of its latents."""
+    """Pair each mask's number with the rows of a UNet call that it applies to.
+
+    `masks` is how many there are: a batch has either one mask, or one for each of its latents.
+    """
     if _ONLY in options:
         return [(options[_ONLY], slice(None))]
     return [(number, slice(number, None, masks)) for number in range(masks)]
 
 
 def grid(options: Options) -> list[int]:
+    """Return the height and width, in tokens, of the layer that is running."""
     return options["activations_shape"][2:]
 
 
 def entries(conds: Conds, options: Options, *, positive: bool) -> list[Options]:
-    """This evaluation's entries of the positive prompt, or of all the others."""
-    return [entry for prompt in conds for entry in prompt or () if (entry["uuid"] in options[_POSITIVE]) == positive]
+    """Return a denoising call's entries of the positive prompt, or else those of all the other prompts."""
+    all_entries = [entry for prompt in conds for entry in prompt or ()]
+    return [entry for entry in all_entries if (entry["uuid"] in options[_POSITIVE]) == positive]
 
 
 def first_prompt(conds: Conds, options: Options, *, positive: bool) -> Encoded | None:
-    """The first of those entries, if there is one."""
+    """Return the first of the matching `entries` as an encoded prompt of one row, or None if there is none."""
     found = entries(conds, options, positive=positive)
-    return Encoded(found[0]["model_conds"]["c_crossattn"].cond[:1], found[:1]) if found else None
+    if not found:
+        return None
+    context = found[0]["model_conds"]["c_crossattn"].cond
+    return Encoded(context[:1], found[:1])

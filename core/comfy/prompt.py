@@ -1,9 +1,8 @@
-"""Prompts: encoding them, and finding a word's tokens."""
+"""Encodes prompts, with or without learned tokens, and finds the tokens of a word in them."""
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import Any
 
 import torch
@@ -17,133 +16,179 @@ from .model import Clip, Conditioning
 
 @dataclass(frozen=True, eq=False)
 class Encoded:
-    """Prompts as a UNet takes them: the (rows, tokens, width) that cross-attention reads, and each row's extras."""
+    """A batch of prompts in the form that a UNet takes.
+
+    `context` is the (rows, tokens, width) tensor that cross-attention reads. `extras` holds the rest of each row's
+    conditioning, such as its pooled output.
+    """
 
     context: Tensor
     extras: Sequence[Mapping[str, Any]]
 
     @classmethod
     def of(cls, conditioning: Conditioning) -> "Encoded":
-        if (count := len(conditioning)) != 1:
+        """Convert a ComfyUI CONDITIONING, which must hold exactly one prompt."""
+        count = len(conditioning)
+        if count != 1:
             raise InputError(f"This input takes one prompt but got {count}. Connect CLIP Text Encode directly.")
-        return cls(conditioning[0][0], [conditioning[0][1]])
+        return cls(context=conditioning[0][0], extras=[conditioning[0][1]])
 
     @classmethod
     def stack(cls, prompts: Sequence["Encoded"], copies: int, device: torch.device) -> "Encoded":
-        """A batch with `copies` rows of each, of any lengths. Repeating a prompt leaves attention to it unchanged."""
-        length = math.lcm(*(one.context.shape[1] for one in prompts))
-        rows = [
-            one.context.to(device, torch.float32).repeat(copies, length // one.context.shape[1], 1) for one in prompts
-        ]
-        return cls(torch.cat(rows), [one.extras[0] for one in prompts for _ in range(copies)])
+        """Return one batch with `copies` rows of each prompt.
+
+        Prompts of different lengths are repeated to a common length, which leaves attention to them unchanged.
+        """
+        length = math.lcm(*(prompt.context.shape[1] for prompt in prompts))
+        contexts = []
+        extras = []
+        for prompt in prompts:
+            repeats = length // prompt.context.shape[1]
+            contexts.append(prompt.context.to(device, torch.float32).repeat(copies, repeats, 1))
+            extras += [prompt.extras[0]] * copies
+        return cls(torch.cat(contexts), extras)
 
     def vector(self, model: BaseModel, x: Tensor) -> Tensor | None:
-        """SDXL's pooled prompts and picture size, as a sampler gives them. None for a model that takes none."""
+        """Return SDXL's vector of pooled prompt and image size as a sampler makes it, or None if the model has none."""
         if not model.adm_channels:
             return None
-        given = {"height": 8 * x.shape[2], "width": 8 * x.shape[3], "device": x.device}
-        return torch.cat([model.encode_adm(**given | dict(extras)).to(x.device) for extras in self.extras])
+        defaults = {"height": 8 * x.shape[2], "width": 8 * x.shape[3], "device": x.device}
+        rows = [model.encode_adm(**(defaults | dict(extras))) for extras in self.extras]
+        return torch.cat([row.to(x.device) for row in rows])
 
 
 @dataclass(frozen=True, eq=False)
 class Phrase:
-    """An encoded prompt, and where one word stands in it."""
+    """An encoded prompt, with the positions of one word's tokens in it."""
 
     conditioning: Conditioning
     positions: tuple[int, ...]
 
     @classmethod
     def of(cls, clip: Clip, text: str, word: str) -> "Phrase":
+        """Encode `text`, and find `word` in it."""
         positions = word_positions(clip, text, word)
         return cls(encode(clip, text), positions)
 
     @classmethod
     def of_token(cls, clip: Clip, vectors: Tensor) -> "Phrase":
-        """A learned token alone, as `embedding:name` would encode it."""
+        """Encode a prompt that holds only a learned token, as the text `embedding:name` would be encoded."""
         conditioning = clip.encode_from_tokens_scheduled(ending_in(clip, [""], vectors))
         return cls(conditioning, tuple(range(1, 1 + len(vectors))))
 
     @property
     def encoded(self) -> Encoded:
+        """The prompt in the form that a UNet takes."""
         return Encoded.of(self.conditioning)
 
     @property
     def length(self) -> int:
+        """The number of tokens in the encoded prompt, padding included."""
         return self.encoded.context.shape[1]
 
 
 def flags(positions: Sequence[int], length: int, keys: int) -> Tensor:
-    """One for each key. The host repeats a short prompt to batch it with a long one, so every copy is flagged."""
+    """Return a boolean for each of the attention keys, true at `positions` in a prompt of `length` tokens.
+
+    ComfyUI repeats a short prompt to batch it with a long one, so the positions are flagged in every copy.
+    """
     return torch.isin(torch.arange(keys) % length, torch.tensor(positions))
 
 
 def encode(clip: Clip, text: str) -> Conditioning:
+    """Encode a prompt as the CLIP Text Encode node does."""
     return clip.encode_from_tokens_scheduled(clip.tokenize(text))
 
 
 def word_positions(clip: Clip, prompt: str, word: str) -> tuple[int, ...]:
-    """Where `word`, of one token or several, stands in the encoded prompt. The start token counts."""
+    """Return the positions of all of `word`'s tokens in the encoded prompt, where the start token is position 0."""
     vocabulary = encoders(clip)[0].tokenizer.inv_vocab
     wanted = list(_tokens(clip, word).values())
-    if not wanted and word.strip():  # the host drops an embedding that it cannot find
+    if not wanted and word.strip():  # ComfyUI drops an embedding that it cannot find
         raise InputError(f"{word.strip()} is not in ComfyUI's embeddings folder. Check its name, or learn it again.")
     if not wanted:
         raise InputError("The defect word is empty. Name the defect, such as 'crack'.")
     tokens = _tokens(clip, prompt)
-    positions, ids = list(tokens), list(tokens.values())
-    found = {
-        position
-        for start in range(len(ids))
-        if ids[start : start + len(wanted)] == wanted
-        and (start == 0 or vocabulary.get(ids[start - 1], "</w>").endswith("</w>"))  # "hole" is not in "blowhole"
-        for position in positions[start : start + len(wanted)]
-    }
+    positions = list(tokens)
+    ids = list(tokens.values())
+    found: set[int] = set()
+    for start in range(len(ids)):
+        stop = start + len(wanted)
+        # A match has to begin a word, so that "hole" is not found in "blowhole".
+        begins_word = start == 0 or vocabulary.get(ids[start - 1], "</w>").endswith("</w>")
+        if begins_word and ids[start:stop] == wanted:
+            found.update(positions[start:stop])
     if not found:
         raise InputError(f"The defect word {word!r} is not in the prompt {prompt!r}. Spell it as the prompt does.")
     return tuple(sorted(found))
 
 
 def word_vectors(clip: Clip, word: str) -> Tensor:
-    """The (tokens, width) vectors that the encoders look up for a word or an embedding."""
-    positions, chunks, parts = list(word_positions(clip, word, word)), clip.tokenize(word), []
+    """Return the (tokens, width) input vectors that the text encoders look up for a word or an embedding."""
+    positions = list(word_positions(clip, word, word))
+    chunks = clip.tokenize(word)
     device = clip.load_model().load_device
+    parts = []
     for key, _, network in encoders(clip):
         if len(chunks[key]) > 1:
             raise InputError(f"{word[:40]!r}... is too long to start a token from. Use a word or two.")
-        parts.append(network.process_tokens([[token for token, _ in chunks[key][0]]], device)[0][0, positions])
+        vectors = network.process_tokens([_without_weights(chunks[key][0])], device)[0]
+        parts.append(vectors[0, positions])
     return torch.cat(parts, dim=1).float().cpu()
 
 
 def ending_in(clip: Clip, texts: Sequence[str], vectors: Tensor) -> dict[str, list[list[tuple[Any, float]]]]:
-    """As `Clip.tokenize` would give them: one chunk for each short text, followed by `vectors`."""
+    """Tokenize short texts with a learned token's `vectors` appended to each.
+
+    The result has the form that `Clip.tokenize` returns, with one chunk of (token, weight) pairs for each text.
+    """
     found: dict[str, list[list[tuple[Any, float]]]] = {}
     for chunks in map(clip.tokenize, texts):
         for (key, tokenizer, _), part in shares(clip, vectors):
             chunk = chunks[key][0]
-            end = [token for token, _ in chunk].index(tokenizer.end_token)
-            found.setdefault(key, []).append([*chunk[:end], *((row, 1.0) for row in part), *chunk[end : -len(part)]])
+            end = _without_weights(chunk).index(tokenizer.end_token)
+            learned = [(vector, 1.0) for vector in part]
+            ending = chunk[end : -len(learned)]  # the end token, and less padding so that the length stays the same
+            found.setdefault(key, []).append([*chunk[:end], *learned, *ending])
     return found
 
 
 def encode_ending_in(clip: Clip, texts: Sequence[str], vectors: Tensor) -> Encoded:
-    """A row for each text, through encoders that are already loaded, so that a gradient can pass."""
+    """Encode each text with `vectors` appended, as one row of a batch.
+
+    The encoders are called directly, so that a gradient can reach the vectors. They must already be loaded.
+    """
     chunks = ending_in(clip, texts, vectors)
-    outputs = [
-        network.encode([[token for token, _ in row] for row in chunks[key]]) for key, _, network in encoders(clip)
-    ]
-    pooled = outputs[-1][1].split(1)
-    return Encoded(torch.cat([output[0] for output in outputs], dim=2), [{"pooled_output": row} for row in pooled])
+    outputs = []
+    for key, _, network in encoders(clip):
+        rows = [_without_weights(chunk) for chunk in chunks[key]]
+        outputs.append(network.encode(rows))
+    context = torch.cat([output[0] for output in outputs], dim=2)
+    pooled = outputs[-1][1]
+    return Encoded(context, [{"pooled_output": row} for row in pooled.split(1)])
+
+
+def _without_weights(chunk: Sequence[tuple[Any, float]]) -> list[Any]:
+    return [token for token, _ in chunk]
 
 
 def _tokens(clip: Clip, text: str) -> dict[int, Hashable]:
-    """Tokens by position, less those that start, end and pad each chunk. An embedding stands as its values."""
-    chunks, found = clip.tokenize(text), encoders(clip)
+    """Return a text's tokens by position, without those that start, end and pad each chunk.
+
+    An embedding's vector has no id, so the tuple of its values stands in for one.
+    """
+    chunks = clip.tokenize(text)
+    found = encoders(clip)
     for encoder in found:
-        flat = (token for chunk in chunks[encoder.key] for token, _ in chunk)
-        if any(isinstance(token, Tensor) and len(token) != encoder.width for token in flat):
+        all_tokens = (token for chunk in chunks[encoder.key] for token, _ in chunk)
+        if any(isinstance(token, Tensor) and len(token) != encoder.width for token in all_tokens):
             raise InputError(f"An embedding in {text!r} was made for another model. Learn the token again on this one.")
-    (key, tokenizer, _), tokens = found[0], dict[int, Hashable]()
+    key, tokenizer, _ = found[0]
+    tokens: dict[int, Hashable] = {}
     for number, chunk in enumerate(chunks[key]):
-        ids = [tuple(token.tolist()) if isinstance(token, Tensor) else token for token, _ in chunk[1:]]
-        tokens.update(enumerate(takewhile(lambda token: token != tokenizer.end_token, ids), number * len(chunk) + 1))
+        for position, (token, _) in enumerate(chunk[1:], start=number * len(chunk) + 1):
+            token_id = tuple(token.tolist()) if isinstance(token, Tensor) else token
+            if token_id == tokenizer.end_token:
+                break
+            tokens[position] = token_id
     return tokens

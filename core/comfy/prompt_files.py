@@ -1,4 +1,4 @@
-"""An encoded prompt as a .safetensors file: `context` and, if it has one, `pooled_output`."""
+"""Writes and reads an encoded prompt as a .safetensors file that holds `context` and, if any, `pooled_output`."""
 
 from pathlib import Path
 
@@ -15,12 +15,18 @@ _MAX_BYTES = 2**26
 
 
 def write(conditioning: Conditioning, wanted: Path) -> Path:
-    """A name that another prompt has gets a number."""
+    """Save a prompt as `wanted`, and return the path that was used.
+
+    If a different file already has that name, a number is added to it. An identical file is reused.
+    """
     prompt = Encoded.of(conditioning)
-    found = {"context": prompt.context, "pooled_output": prompt.extras[0].get("pooled_output")}
-    content = save({key: value.float().contiguous() for key, value in found.items() if value is not None})
-    files = map(wanted.with_stem, numbered(wanted.stem))
-    file = next(file for file in files if not (file.exists() or file.is_symlink()) or _content(file) == content)
+    tensors = {"context": prompt.context, "pooled_output": prompt.extras[0].get("pooled_output")}
+    content = save({key: value.float().contiguous() for key, value in tensors.items() if value is not None})
+    for stem in numbered(wanted.stem):
+        file = wanted.with_stem(stem)
+        taken = file.exists() or file.is_symlink()
+        if not taken or _content(file) == content:
+            break
     if not file.exists():
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(content)
@@ -28,17 +34,19 @@ def write(conditioning: Conditioning, wanted: Path) -> Path:
 
 
 def read(file: Path) -> Conditioning:
+    """Load a prompt that `write` saved, as a ComfyUI CONDITIONING."""
     if not file.is_file():
         raise InputError(f"There is no {file}. Give the name that Save Prompt showed.")
     try:
-        found = load(_content(file))
+        tensors = load(_content(file))
     except SafetensorError:
-        found = {}
-    if (context := found.get("context")) is None or context.dim() != 3 or len(context) != 1:
+        tensors = {}
+    context = tensors.get("context")
+    if context is None or context.dim() != 3 or len(context) != 1:
         raise InputError(f"{file} is not a prompt from Save Prompt, or is damaged. Save the prompt again.")
-    return [[context, {"pooled_output": found.get("pooled_output")}]]
+    return [[context, {"pooled_output": tensors.get("pooled_output")}]]
 
 
 def _content(file: Path) -> bytes:
-    """Nothing, for what is too large to be a prompt."""
+    """Return the file's bytes, or no bytes if it is not a regular file or is too large to be a prompt."""
     return file.read_bytes() if file.is_file() and file.stat().st_size <= _MAX_BYTES else b""

@@ -1,4 +1,4 @@
-"""Passes that only read attention. Each stops at the last layer that it reads."""
+"""Runs the UNet only to read its attention maps. Each pass stops at the last layer that it reads."""
 
 from functools import partial
 
@@ -15,12 +15,13 @@ from .prompt import Phrase
 
 
 def layer_map(phrase: Phrase, factor: int, q: Tensor, k: Tensor, options: Options) -> maps.LayerMap:
+    """Return the map of the phrase's word in one cross-attention layer, from that layer's queries and keys."""
     flags = prompt.flags(phrase.positions, phrase.length, k.shape[1]).to(q.device)
     return maps.LayerMap(factor, maps.word_shares(q, k, options["n_heads"], flags, patching.grid(options)))
 
 
 def word_map(unet: BaseModel, x: Tensor, sigma: Tensor, phrase: Phrase, concat: Tensor | None) -> Tensor:
-    """The soft map of one latent, which a gradient can pass through."""
+    """Return the word's (H, W) attention map on one noisy latent, scaled to [0, 1]. A gradient can pass through it."""
     found: list[maps.LayerMap] = []
 
     def read(factor: int, q: Tensor, k: Tensor, _v: Tensor, options: Options) -> None:
@@ -33,19 +34,24 @@ def word_map(unet: BaseModel, x: Tensor, sigma: Tensor, phrase: Phrase, concat: 
 
 
 def attention_in(model: Model, latent: Tensor, phrase: Phrase, layer: int, at: float) -> tuple[Tensor, Tensor]:
-    """For one VAE latent noised to `at`: the word's soft map, and a layer's (H, W, 3) principal components."""
+    """Noise one VAE latent to the point `at` (0 to 1) down the schedule, and return two views of its attention.
+
+    They are the word's map, and the (H, W, 3) principal components of self-attention in layer number `layer`.
+    """
     pictures = []
 
     def read(q: Tensor, k: Tensor, _v: Tensor, options: Options) -> None:
-        pictures.append(maps.principal_components(q, k, options["n_heads"]).unflatten(0, patching.grid(options)))
+        components = maps.principal_components(q, k, options["n_heads"])
+        pictures.append(components.unflatten(0, patching.grid(options)))
 
-    readers, levels = {layer_at(model, layer): read}, training_sigmas(model)
-    sigma = levels[round((1 - at) * (len(levels) - 1))]
+    readers = {layer_at(model, layer): read}
+    sigmas = training_sigmas(model)
+    timestep = round((1 - at) * (len(sigmas) - 1))
+    sigma = sigmas[timestep]
     noise = torch.randn(latent.shape, generator=torch.Generator().manual_seed(0))
     with passes.loaded(model, latent.shape) as unet:
         x = (unet.process_latent_in(latent.float().cpu()) + sigma * noise).to(model.load_device)
-        concat = MaskedLatents(latent, torch.zeros_like(latent[:, 0]), latent).concat(
-            unet, x.device
-        )  # nothing to fill in
+        unmasked = MaskedLatents(latent, cells=torch.zeros_like(latent[:, 0]), blanked=latent)
+        concat = unmasked.concat(unet, x.device)  # tells an inpainting model that there is nothing to fill in
         passes.read(unet, x, sigma, phrase.encoded, passes.DIFFERENTIABLE, concat, kind="attn1", readers=readers)
         return word_map(unet, x, sigma, phrase, concat).cpu(), pictures[0]

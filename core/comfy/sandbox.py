@@ -1,4 +1,4 @@
-"""The sandbox model as real MODEL, CLIP and VAE objects. The stock loader refuses a UNet this narrow."""
+"""Builds the small sandbox model as real MODEL, CLIP and VAE objects, as the stock loader refuses so narrow a UNet."""
 
 from pathlib import Path
 
@@ -48,7 +48,7 @@ class _LatentFormat(comfy.latent_formats.LatentFormat):
 
 
 def blank_model(*, inpainting: bool) -> ModelPatcher:
-    """The UNet with its weights unset. It predicts v, which a network this small learns far sooner than noise."""
+    """Return the UNet with its weights unset. It predicts v, which so small a network learns far sooner than noise."""
     config = comfy.supported_models.SD15(SD15_TOPOLOGY | _UNET | {"in_channels": 9 if inpainting else 4})
     config.unet_config |= {"num_heads": -1, "num_head_channels": 32}
     config.latent_format = _LatentFormat()
@@ -66,7 +66,7 @@ def blank_model(*, inpainting: bool) -> ModelPatcher:
 
 
 def blank_clip() -> comfy.sd.CLIP:
-    """The text encoder with its weights unset, and the host's own tokenizer."""
+    """Return the text encoder with its weights unset, and with ComfyUI's own tokenizer."""
     return comfy.sd.CLIP(
         target=comfy.supported_models.SD15({}).clip_target(),
         embedding_directory=folder_paths.get_folder_paths("embeddings"),
@@ -75,29 +75,37 @@ def blank_clip() -> comfy.sd.CLIP:
 
 
 def load_autoencoder(folder: Path) -> sandbox_vae.Autoencoder:
+    """Load the frozen autoencoder from a folder of sandbox weights."""
     autoencoder = sandbox_vae.Autoencoder()
     autoencoder.load_state_dict(load_file(folder / "vae.safetensors"))
     return autoencoder.eval().requires_grad_(False)
 
 
 def load(*, inpainting: bool = False) -> Checkpoint:
-    """Both forms share one file: the plain one leaves out the five input channels that only inpainting uses."""
+    """Load the trained sandbox model, in its text-to-image or its inpainting form.
+
+    Both forms share one file: text-to-image leaves out the five input channels that only inpainting uses.
+    """
     model = blank_model(inpainting=inpainting)
-    weights = {name: weight.float() for name, weight in load_file(WEIGHTS / "unet.safetensors").items()}
-    weights[INPUT_WEIGHT] = weights[INPUT_WEIGHT][:, : 9 if inpainting else 4]
-    model.model.diffusion_model.load_state_dict(weights)
+    unet_weights = _load_fp32(WEIGHTS / "unet.safetensors")
+    in_channels = 9 if inpainting else 4
+    unet_weights[INPUT_WEIGHT] = unet_weights[INPUT_WEIGHT][:, :in_channels]
+    model.model.diffusion_model.load_state_dict(unet_weights)
     clip = blank_clip()
-    text = {name: weight.float() for name, weight in load_file(WEIGHTS / "text.safetensors").items()}
-    clip.cond_stage_model.clip_l.transformer.load_state_dict(text)
-    return Checkpoint(model, clip, _host_vae(load_autoencoder(WEIGHTS)))
+    clip.cond_stage_model.clip_l.transformer.load_state_dict(_load_fp32(WEIGHTS / "text.safetensors"))
+    return Checkpoint(model, clip, _comfy_vae(load_autoencoder(WEIGHTS)))
+
+
+def _load_fp32(file: Path) -> dict[str, torch.Tensor]:
+    return {name: weight.float() for name, weight in load_file(file).items()}
 
 
 def _patcher(module: torch.nn.Module, device: torch.device) -> ModelPatcher:
     return ModelPatcher(module, load_device=device, offload_device=torch.device("cpu"))
 
 
-def _host_vae(autoencoder: sandbox_vae.Autoencoder) -> comfy.sd.VAE:
-    """The host builds a VAE only around its own networks, so build the smallest of those and swap ours in."""
+def _comfy_vae(autoencoder: sandbox_vae.Autoencoder) -> comfy.sd.VAE:
+    """Wrap our autoencoder as a VAE. ComfyUI wraps only its own networks, so build the smallest and swap ours in."""
     shape = {"ch": 32, "ch_mult": [1], "num_res_blocks": 1, "attn_resolutions": [], "resolution": 32}
     channels = {"in_channels": 3, "out_ch": 3, "z_channels": 4, "double_z": True}
     params = {"embed_dim": 4, "ddconfig": shape | channels}

@@ -1,4 +1,4 @@
-"""The sandbox model's autoencoder: 4 x 4 pixels to a cell of three mean colours and one learned detail."""
+"""Defines the sandbox model's autoencoder, in which each latent cell stands for 4 x 4 pixels."""
 
 import torch
 import torch.nn.functional as F
@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 CELL = 4
 _WIDTH = 48
-_GAIN = 1.5  # brings the latent's spread near 1
+_GAIN = 1.5  # brings the latent's standard deviation near 1
 
 # Orthonormal rows: brightness, red against blue, green against both.
 _OPPONENT = F.normalize(torch.tensor([[1.0, 1.0, 1.0], [1.0, 0.0, -1.0], [-1.0, 2.0, -1.0]]), dim=1)
@@ -28,7 +28,10 @@ def _enlarge(colours: Tensor) -> Tensor:
 
 
 class Autoencoder(nn.Module):
-    """Pixels are in [-1, 1]. Fixing the colour channels keeps colours exact and the UNet's task small."""
+    """An autoencoder whose latent has three fixed channels for a cell's mean colour, and a learned one for its detail.
+
+    Fixing the colour channels keeps colours exact and the UNet's task small.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -36,10 +39,15 @@ class Autoencoder(nn.Module):
         self.decoder = _network(4, 3 * CELL**2)
 
     def encode(self, pixels: Tensor) -> Tensor:
+        """Encode (B, 3, H, W) pixels in [-1, 1] as a latent of four channels."""
         means = F.avg_pool2d(pixels, CELL)
-        detail = self.encoder(4 * F.pixel_unshuffle(pixels - _enlarge(means), CELL))
-        return torch.cat([torch.einsum("bchw,kc->bkhw", means, _GAIN * _OPPONENT.to(means)), detail], dim=1)
+        residual = pixels - _enlarge(means)
+        detail = self.encoder(4 * F.pixel_unshuffle(residual, CELL))
+        colours = torch.einsum("bchw,kc->bkhw", means, _GAIN * _OPPONENT.to(means))
+        return torch.cat([colours, detail], dim=1)
 
     def decode(self, latent: Tensor) -> Tensor:
+        """Decode a latent to (B, 3, H, W) pixels in about [-1, 1]."""
         means = torch.einsum("bkhw,kc->bchw", latent[:, :3], LATENT_TO_RGB.to(latent))
-        return _enlarge(means) + F.pixel_shuffle(self.decoder(latent), CELL) / 4
+        residual = F.pixel_shuffle(self.decoder(latent), CELL) / 4
+        return _enlarge(means) + residual

@@ -1,4 +1,4 @@
-"""Making ComfyUI importable outside its server. Nothing else in this folder can be imported before `start`."""
+"""Makes ComfyUI importable outside its server. There, call `start` before importing anything else in this folder."""
 
 import importlib
 import os
@@ -11,11 +11,12 @@ from ..errors import InputError
 
 
 def has_gpu() -> bool:
+    """Return whether PyTorch can use a CUDA, Apple or Intel GPU."""
     return torch.cuda.is_available() or torch.backends.mps.is_available() or torch.xpu.is_available()
 
 
 def start(*, cpu: bool = False, lowvram: bool = False) -> None:
-    """Use the ComfyUI at COMFYUI_PATH, on the CPU if asked or if there is nothing else."""
+    """Import the ComfyUI at COMFYUI_PATH. It runs on the CPU if `cpu` is set or if there is no GPU."""
     root = Path(os.environ.get("COMFYUI_PATH", "")).expanduser().resolve()
     if not (root / "comfy" / "sd.py").is_file():
         raise InputError("ComfyUI was not found. Set COMFYUI_PATH to the folder that holds its main.py.")
@@ -31,7 +32,8 @@ def start(*, cpu: bool = False, lowvram: bool = False) -> None:
         raise InputError(
             f"ComfyUI needs {error.name}, which this Python lacks. Run: pip install -r {root / 'requirements.txt'}"
         ) from error
-    if (extra_paths := root / "extra_model_paths.yaml").is_file():
+    extra_paths = root / "extra_model_paths.yaml"
+    if extra_paths.is_file():
         from utils.extra_config import load_extra_path_config
 
         load_extra_path_config(str(extra_paths))

@@ -1,4 +1,4 @@
-"""What benchmarks need of the host: SD 1.5's shapes, a checkpoint from memory, the stock sampler, and folders."""
+"""Gives the benchmarks what they need of ComfyUI: SD 1.5's shapes, its stock loader and sampler, and its folders."""
 
 from pathlib import Path
 from typing import Any
@@ -30,23 +30,28 @@ def _config(dtype: torch.dtype, *, inpainting: bool = False) -> Any:
 
 
 def sd15_shapes(*, inpainting: bool) -> dict[str, torch.Size]:
+    """Return the name and shape of every weight in an SD 1.5 checkpoint."""
     config = _config(torch.float16, inpainting=inpainting)
     parts = {
         UNET: config.get_model({}).diffusion_model,
         "cond_stage_model.transformer.": comfy.sd.CLIP(config.clip_target()).cond_stage_model.clip_l.transformer,
         "first_stage_model.": AutoencoderKL(embed_dim=4, ddconfig=_VAE | _VAE_CHANNELS),
     }
-    return {prefix + name: value.shape for prefix, part in parts.items() for name, value in part.state_dict().items()}
+    shapes: dict[str, torch.Size] = {}
+    for prefix, part in parts.items():
+        shapes |= {prefix + name: weight.shape for name, weight in part.state_dict().items()}
+    return shapes
 
 
 def checkpoint_from(weights: dict[str, Tensor], dtype: torch.dtype | None = None) -> Checkpoint:
-    """As the stock loader makes it, in the precision that the host would choose unless one is given."""
+    """Build a checkpoint from weights in memory as the stock loader does, in `dtype` or else ComfyUI's own choice."""
     options = {} if dtype is None else {"dtype": dtype}
-    return Checkpoint(*comfy.sd.load_state_dict_guess_config(dict(weights), model_options=options)[:3])
+    model, clip, vae, *_ = comfy.sd.load_state_dict_guess_config(dict(weights), model_options=options)
+    return Checkpoint(model, clip, vae)
 
 
 def bare_unet(weights: dict[str, Tensor]) -> nn.Module:
-    """In fp32 on the host's device, with ordinary tensors that autograd accepts."""
+    """Return the UNet as a plain fp32 module on ComfyUI's device, with ordinary tensors that autograd accepts."""
     with torch.inference_mode(False):
         unet = _config(torch.float32).get_model({}).diffusion_model
         unet.load_state_dict({name.removeprefix(UNET): value for name, value in weights.items() if UNET in name})
@@ -54,24 +59,31 @@ def bare_unet(weights: dict[str, Tensor]) -> nn.Module:
 
 
 def plain_image(checkpoint: Checkpoint, steps: int, *, fused: bool = False) -> Tensor:
-    """What KSampler and VAE Decode do for one guided 512 px image. `fused` replaces the host's slower CPU attention."""
+    """Generate one guided 512 px image as KSampler and VAE Decode do.
+
+    `fused` replaces ComfyUI's slower CPU attention with PyTorch's fused one.
+    """
     model, clip, vae = checkpoint
     if fused:
         model = model.clone()
         model.model_options["transformer_options"].update(back_end({}, model.load_device))
-    prompts, latent = [prompt.encode(clip, text) for text in ("a photo", "")], torch.zeros(1, 4, 64, 64)
+    positive = prompt.encode(clip, "a photo")
+    negative = prompt.encode(clip, "")
+    latent = torch.zeros(1, 4, 64, 64)
     noise = comfy.sample.prepare_noise(latent, 0)
-    return vae.decode(
-        comfy.sample.sample(model, noise, steps, 7.5, "euler", "normal", *prompts, latent, disable_pbar=True)
+    samples = comfy.sample.sample(
+        model, noise, steps, 7.5, "euler", "normal", positive, negative, latent, disable_pbar=True
     )
+    return vae.decode(samples)
 
 
 def work_in(folder: Path) -> None:
-    """Make it the host's input and output folder."""
+    """Make `folder` both the input and the output folder of ComfyUI."""
     folder_paths.set_input_directory(str(folder))
     folder_paths.set_output_directory(str(folder))
 
 
 def unload() -> None:
+    """Unload every model, and release the device memory that PyTorch has cached."""
     comfy.model_management.unload_all_models()
     comfy.model_management.soft_empty_cache()

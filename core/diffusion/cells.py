@@ -1,4 +1,4 @@
-"""Masks on the grids of a latent and of a UNet's layers."""
+"""Brings pixel masks down to the coarser grids of a latent and of a UNet's layers. A cell is one place on a grid."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,40 +10,44 @@ from ..errors import InputError
 
 
 def touched(mask: Tensor, grid: Sequence[int]) -> Tensor:
-    """The cells of `grid` that a boolean (H, W) mask touches, so that a thin defect never vanishes."""
+    """Shrink a boolean (H, W) mask to `grid`, marking every cell that it touches so a thin defect never vanishes."""
     return F.adaptive_max_pool2d(mask[None].float(), (grid[0], grid[1]))[0] > 0
 
 
 @dataclass(frozen=True)
 class Split:
-    """Token indices of one layer's grid, in and out of a mask."""
+    """The indices of one layer's tokens, divided into those inside a mask and those outside it."""
 
     inside: Tensor
     outside: Tensor
 
 
 class Region:
-    """A mask on the latent's cells, split for each layer's grid on first use."""
+    """A mask on a latent's cells, which caches its `Split` for each layer's grid on first use."""
 
     def __init__(self, cells: Tensor) -> None:
         self.cells = cells
         self._splits: dict[tuple[object, ...], Split] = {}
 
     def split(self, grid: Sequence[int], like: Tensor) -> Split:
-        """Halve as the UNet does, rounding odd sides up. The indices are on `like`'s device."""
+        """Return the tokens inside and outside the mask on a layer's grid, as indices on `like`'s device.
+
+        The mask is halved step by step as the UNet halves its features, with odd sides rounded up.
+        """
         key = (*grid, like.device)
         if key not in self._splits:
             cells = self.cells[None].float()
             while cells.shape[1] > grid[0] or cells.shape[2] > grid[1]:
                 cells = F.max_pool2d(cells, 2, ceil_mode=True)
-            flat = touched(cells[0] > 0, grid).flatten().to(like.device)
-            self._splits[key] = Split(flat.nonzero()[:, 0], (~flat).nonzero()[:, 0])
+            masked = touched(cells[0] > 0, grid).flatten().to(like.device)
+            self._splits[key] = Split(inside=masked.nonzero()[:, 0], outside=(~masked).nonzero()[:, 0])
         return self._splits[key]
 
 
 def latent_region(mask: Tensor, grid: Sequence[int]) -> Region:
-    """The cells of a latent that the mask of its image touches."""
-    (height, width), (rows, columns) = mask.shape, grid
+    """Return the cells of a latent that its image's mask touches, and raise if the two differ in aspect ratio."""
+    height, width = mask.shape
+    rows, columns = grid
     cell = max(height / rows, width / columns)
     if max(rows - height / cell, columns - width / cell) > 1:  # encoding trims less than one cell
         raise InputError(

@@ -1,4 +1,4 @@
-"""A defect's shape in a frame of its own, and the warp that takes it onto a photo."""
+"""Describes a defect's shape in a coordinate frame of its own, and warps it from there onto a photo."""
 
 import math
 from dataclasses import dataclass
@@ -16,21 +16,29 @@ from ..data.masks import box_of
 from ..data.photos import Box
 from .raster import Map, Raster, pixel_centres
 
-_POINTS = 48
+_PROBES = 48
+_MAX_SKELETON_PIXELS = 10**6  # a larger mask is not skeletonised
 
 
 def turned(points: Tensor, angles: Tensor) -> Tensor:
-    """(P, 2) points turned by each of N angles, as (N, P, 2)."""
+    """Rotate (P, 2) points about the origin by each of N angles, and return them as (N, P, 2)."""
     cos, sin = angles.cos(), angles.sin()
     matrices = torch.stack([cos, sin, -sin, cos], dim=1).view(-1, 2, 2)
-    return torch.einsum("pi,nij->npj", points, matrices)  # one product, where @ would make N
+    return torch.einsum("pi,nij->npj", points, matrices)  # one matrix product, where @ would make N of them
+
+
+def pick_points(points: Tensor, count: int) -> Tensor:
+    """Return up to `count` of the points, picked at random but in the same way on every run."""
+    order = torch.randperm(len(points), generator=torch.Generator().manual_seed(0))
+    return points[order[:count]]
 
 
 @dataclass(frozen=True, eq=False)
 class Warp:
-    """From an outline's frame (along, across) to a photo: bend, stretch, turn and move. A negative stretch mirrors.
+    """A map from an outline's frame (along, across) to a photo: bend, stretch, rotate by `angle`, move to `centre`.
 
-    The bend is two shears, so it keeps areas and can be undone exactly.
+    A negative stretch mirrors. The bend is two shears, so it keeps areas and can be undone exactly: a parabola whose
+    strength is `curve`, and then a sine of amplitude `sway` and angular frequency `wave`.
     """
 
     stretch: Tensor
@@ -41,18 +49,24 @@ class Warp:
     centre: Tensor | None = None
 
     def shaped(self, points: Tensor) -> Tensor:
+        """Bend and stretch points of the outline's frame, without rotating or moving them."""
         along, across = points.unbind(-1)
         across = across + self.curve * along**2
-        return torch.stack([along + self.sway * torch.sin(self.wave * across), across], dim=-1) * self.stretch
+        along = along + self.sway * torch.sin(self.wave * across)
+        return torch.stack([along, across], dim=-1) * self.stretch
 
     def forward(self, points: Tensor) -> Tensor:
+        """Map (P, 2) points from the outline's frame to the photo."""
         return turned(self.shaped(points), torch.tensor([self.angle]))[0] + self._centre
 
     def backward(self, points: Tensor) -> Tensor:
-        flat = turned(points.reshape(-1, 2) - self._centre, torch.tensor([-self.angle]))[0] / self.stretch
-        along, across = flat.view(points.shape).unbind(-1)
+        """Map (..., 2) points from the photo to the outline's frame."""
+        centred = points.reshape(-1, 2) - self._centre
+        bent = turned(centred, torch.tensor([-self.angle]))[0] / self.stretch
+        along, across = bent.view(points.shape).unbind(-1)
         along = along - self.sway * torch.sin(self.wave * across)
-        return torch.stack([along, across - self.curve * along**2], dim=-1)
+        across = across - self.curve * along**2
+        return torch.stack([along, across], dim=-1)
 
     @property
     def _centre(self) -> Tensor:
@@ -60,7 +74,11 @@ class Warp:
 
 
 class Outline:
-    """A mask that is not empty. Its frame has its centroid as origin, and its longest direction first."""
+    """The shape of a mask that is not empty, in a frame with its centroid as origin and its longest axis first.
+
+    `mask` is the mask cropped to its `box`. `spread` is its standard deviation along each of the two axes, and `pose`
+    is the warp that puts the shape back where it lay.
+    """
 
     def __init__(self, mask: Tensor) -> None:
         self.box = box_of(mask)
@@ -68,65 +86,74 @@ class Outline:
         self.area = int(self.mask.count_nonzero())
         stride = 1 + self.area // 100_000
         self._origin = np.array([side.start + 0.5 for side in self.box])
-        spots = np.argwhere(self.mask.numpy())[::stride] + self._origin
-        variances, axes = np.linalg.eigh(np.cov(spots.T, bias=True) + np.eye(2) / 12)
+        points = np.argwhere(self.mask.numpy())[::stride] + self._origin
+        covariance = np.cov(points.T, bias=True) + np.eye(2) / 12  # a pixel's own square has a variance of 1/12
+        variances, axes = np.linalg.eigh(covariance)  # the longest axis comes last
         self.spread = torch.from_numpy(np.sqrt(variances[::-1])).float()
-        angle, centre = math.atan2(axes[1, 1], axes[0, 1]) % math.pi, torch.from_numpy(spots.mean(0)).float()
+        angle = math.atan2(axes[1, 1], axes[0, 1]) % math.pi
+        centre = torch.from_numpy(points.mean(0)).float()
         self.pose = Warp(torch.ones(2), angle=angle, centre=centre)
 
     @property
     def likeness(self) -> Tensor:
-        """Size, elongation and fullness, scaled so that distances between outlines mean something."""
+        """The logarithms of area, elongation and fullness, so that similar outlines lie a short distance apart."""
         length, width = self.spread.tolist()
         return torch.tensor([self.area, length / width, self.area / (length * width)]).log()
 
     @cached_property
     def edge(self) -> Tensor:
-        return self._points(self.mask.numpy() & ~ndimage.binary_erosion(self.mask.numpy()))
+        """The centres of the mask's boundary pixels, in the outline's frame."""
+        mask = self.mask.numpy()
+        return self._points(mask & ~ndimage.binary_erosion(mask))
 
     @cached_property
     def probes(self) -> Tensor:
-        """A few points, half on the edge and half throughout, that stand for the whole."""
-        parts = self.edge, self._points(self.mask.numpy())
-        order = (torch.randperm(len(part), generator=torch.Generator().manual_seed(0)) for part in parts)
-        return torch.cat([part[shuffled[: _POINTS // 2]] for part, shuffled in zip(parts, order, strict=True)])
+        """A few points that stand for the whole shape in a search: half on its edge, and then half from all over it."""
+        on_edge = pick_points(self.edge, _PROBES // 2)
+        all_over = pick_points(self._points(self.mask.numpy()), _PROBES // 2)
+        return torch.cat([on_edge, all_over])
 
     def draw(self, warp: Warp) -> tuple[Tensor, Box]:
-        """The warped mask and its box, which may reach past a photo. A thin line stays unbroken."""
-        reached = warp.forward(self.edge)
-        (top, left), (bottom, right) = (
-            (reached.amin(0) - 2).floor().int().tolist(),
-            (reached.amax(0) + 3).int().tolist(),
-        )
+        """Return the warped mask and its box, which may reach past the photo. A thin line stays unbroken."""
+        edge = warp.forward(self.edge)
+        top, left = (edge.amin(0) - 2).floor().int().tolist()
+        bottom, right = (edge.amax(0) + 3).int().tolist()
         box = slice(top, bottom), slice(left, right)
-        mask = self._cover.at(self.pose.forward(warp.backward(pixel_centres(box)).flatten(0, 1))[None])[0, 0] > 0.5
-        mask = mask.view(bottom - top, right - left)
-        rows, columns = (warp.forward(self._spine).floor().int() - torch.tensor([top, left])).unbind(1)
-        mask[rows, columns] = True
+        in_frame = warp.backward(pixel_centres(box)).flatten(0, 1)
+        in_source = self.pose.forward(in_frame)
+        coverage = self._coverage.at(in_source[None]).view(bottom - top, right - left)
+        mask = coverage > 0.5
+        spine = warp.forward(self._spine).floor().int() - torch.tensor([top, left])
+        mask[spine[:, 0], spine[:, 1]] = True
         return mask, box
 
     @cached_property
-    def _cover(self) -> Raster:
+    def _coverage(self) -> Raster:
+        """The mask as a raster, with an empty border so that it reads 0 everywhere beyond its box."""
         rows, columns = (slice(side.start - 1, side.stop + 1) for side in self.box)
         return Raster(torch.nn.functional.pad(self.mask[None].float(), (1, 1, 1, 1)), (rows, columns))
 
     @cached_property
     def _spine(self) -> Tensor:
+        """The points that `draw` always keeps: the centre lines of the thin parts, and the deepest pixel."""
         mask = self.mask.numpy()
         thin = mask & ~ndimage.binary_opening(mask, np.ones((3, 3)))
+        if thin.any() and mask.size < _MAX_SKELETON_PIXELS:
+            thin &= skeletonize(mask)
+        depth = ndimage.distance_transform_cdt(np.pad(mask, 1))[1:-1, 1:-1]
         deepest = np.zeros_like(mask)
-        deepest.flat[ndimage.distance_transform_cdt(np.pad(mask, 1))[1:-1, 1:-1].argmax()] = True
-        line = np.pad((skeletonize(mask) & thin if thin.any() and mask.size < 10**6 else thin) | deepest, 1)
-        steps = [(0, 0), (0, 1), (1, -1), (1, 0), (1, 1)]  # each pixel, and the points half-way to its neighbours
-        pairs = [
-            np.argwhere(line & np.roll(line, (-down, -across), (0, 1))) + np.divide((down, across), 2)
-            for down, across in steps
-        ]
-        return self._placed(np.concatenate(pairs) - 1)
+        deepest.flat[depth.argmax()] = True
+        line = np.pad(thin | deepest, 1)
+        # Take each pixel of the line, and the points half-way to its neighbours on the line.
+        places = []
+        for down, across in (0, 0), (0, 1), (1, -1), (1, 0), (1, 1):
+            has_neighbour = line & np.roll(line, (-down, -across), (0, 1))
+            places.append(np.argwhere(has_neighbour) + np.divide((down, across), 2))
+        return self._to_frame(np.concatenate(places) - 1)
 
     def _points(self, pixels: Map) -> Tensor:
-        return self._placed(np.argwhere(pixels))
+        return self._to_frame(np.argwhere(pixels))
 
-    def _placed(self, places: NDArray[Any]) -> Tensor:
-        """From rows and columns of `mask` to the outline's frame."""
+    def _to_frame(self, places: NDArray[Any]) -> Tensor:
+        """Map rows and columns of `mask` to the outline's frame."""
         return self.pose.backward(torch.from_numpy(places + self._origin).float())

@@ -1,4 +1,7 @@
-"""Coarse maps of a photo that can be read at any point. Points are (row, column), and pixel 0 spans 0 to 1."""
+"""Provides coarse maps of a photo that can be read at any point, and the helpers for boxes and masks that they need.
+
+A point is (row, column) in the photo's pixels, where pixel 0 spans 0 to 1. A cell is one element of a map.
+"""
 
 import math
 from dataclasses import dataclass
@@ -20,87 +23,101 @@ _AREA = 256**2  # maps are made at about this many cells
 
 @dataclass(frozen=True, eq=False)
 class Raster:
-    """(C, h, w) values that cover a `box` of a photo. Beyond it, its edge is repeated."""
+    """A map of (C, h, w) values that covers a `box` of a photo. Beyond the box, its edge values are repeated."""
 
     values: Tensor
     box: Box
 
     @cached_property
     def origin(self) -> Tensor:
+        """The point at the top left corner of the box."""
         return torch.tensor([float(side.start) for side in self.box])
 
     @cached_property
     def extent(self) -> Tensor:
+        """The height and width of the box, in pixels."""
         return torch.tensor([float(side.stop - side.start) for side in self.box])
 
     @cached_property
     def cell(self) -> Tensor:
+        """The height and width of one cell, in pixels."""
         return self.extent / torch.tensor(self.values.shape[1:])
 
     def at(self, points: Tensor, mode: str = "bilinear") -> Tensor:
-        """(C, A, B) values at (A, B, 2) points."""
-        grid = ((points - self.origin) * (2 / self.extent) - 1).flip(-1)
-        return F.grid_sample(self.values[None], grid[None], mode, "border", False)[0]
+        """Interpolate the map at (A, B, 2) points of the photo, and return (C, A, B) values."""
+        normalised = (points - self.origin) * (2 / self.extent) - 1
+        grid = normalised.flip(-1)  # grid_sample takes (x, y)
+        return F.grid_sample(self.values[None], grid[None], mode, padding_mode="border", align_corners=False)[0]
 
     def centres(self, cells: Map) -> Tensor:
+        """Return the centres of the marked cells, as (N, 2) points of the photo."""
         return (torch.from_numpy(np.argwhere(cells)) + 0.5) * self.cell + self.origin
 
 
 def map_size(box: Box) -> tuple[int, int]:
+    """Return the height and width in cells of a map of `box`. A small box gets one cell for each pixel."""
     height, width = (side.stop - side.start for side in box)
     scale = min(1, math.sqrt(_AREA / (height * width)))
     return max(1, round(height * scale)), max(1, round(width * scale))
 
 
 def pixel_centres(box: Box) -> Tensor:
+    """Return the centre of every pixel in a box, as (H, W, 2) points."""
     rows, columns = (torch.arange(side.start, side.stop) + 0.5 for side in box)
     return torch.stack(torch.meshgrid(rows, columns, indexing="ij"), dim=2)
 
 
 def grown(box: Box, margin: float, size: tuple[int, int] | torch.Size) -> Box:
-    """A box with a margin, as far as the photo goes."""
+    """Return the box with a margin added on every side, clipped to a photo of `size`."""
     reach = math.ceil(margin)
-    rows, columns = (
-        slice(max(side.start - reach, 0), min(side.stop + reach, end)) for side, end in zip(box, size, strict=True)
-    )
+    rows = slice(max(box[0].start - reach, 0), min(box[0].stop + reach, size[0]))
+    columns = slice(max(box[1].start - reach, 0), min(box[1].stop + reach, size[1]))
     return rows, columns
 
 
 def whole(size: tuple[int, int] | torch.Size) -> Box:
+    """Return the box that covers all of a photo of `size`."""
     return slice(0, size[0]), slice(0, size[1])
 
 
 def onto(mask: Tensor, source: Box, target: Box) -> Tensor:
-    """A mask that covers one box of a photo, on another."""
+    """Given a mask that covers the `source` box of a photo, return it on the `target` box, and false elsewhere."""
     out = torch.zeros([side.stop - side.start for side in target], dtype=torch.bool)
-    shared = [(max(one.start, two.start), min(one.stop, two.stop)) for one, two in zip(source, target, strict=True)]
-    if all(start < stop for start, stop in shared):
-        taken, put = (
-            tuple(slice(start - side.start, stop - side.start) for (start, stop), side in zip(shared, box, strict=True))
-            for box in (source, target)
-        )
-        out[put] = mask[taken]
+    rows = slice(max(source[0].start, target[0].start), min(source[0].stop, target[0].stop))
+    columns = slice(max(source[1].start, target[1].start), min(source[1].stop, target[1].stop))
+    if rows.start < rows.stop and columns.start < columns.stop:
+        shared = rows, columns
+        out[_relative(shared, target)] = mask[_relative(shared, source)]
     return out
 
 
+def _relative(box: Box, outer: Box) -> Box:
+    """Return `box` counted from the top left corner of `outer`."""
+    top, left = outer[0].start, outer[1].start
+    return slice(box[0].start - top, box[0].stop - top), slice(box[1].start - left, box[1].stop - left)
+
+
 def signed_depth(region: Map) -> Array:
-    """Cells from the region's outline: above 0 inside it, and below outside."""
+    """Return each cell's distance in cells from the region's outline: positive inside it, and negative outside."""
     if region.all():
         return np.full(region.shape, float(max(region.shape)))
-    return np.where(region, ndimage.distance_transform_edt(region) - 0.5, 0.5 - ndimage.distance_transform_edt(~region))
+    inside = ndimage.distance_transform_edt(region) - 0.5
+    outside = 0.5 - ndimage.distance_transform_edt(~region)
+    return np.where(region, inside, outside)
 
 
 def frame_depth(points: Tensor, size: tuple[int, int]) -> Tensor:
-    """Pixels from the nearest edge of the photo."""
+    """Return each point's distance in pixels from the nearest edge of a photo of `size`, negative beyond it."""
     return torch.minimum(points, torch.tensor(size) - points).amin(-1)
 
 
 def nearest_inside(region: Map) -> tuple[NDArray[np.integer], ...]:
-    """An index that takes every place to the nearest one in the region."""
+    """Return an index such that `image[index]` gives every pixel the value of the nearest pixel in the region."""
     return tuple(ndimage.distance_transform_edt(~region, return_distances=False, return_indices=True))
 
 
 def piece_areas(mask: Map) -> NDArray[np.integer]:
-    """For each pixel, the area of the connected piece that it lies in."""
-    pieces = ndimage.label(mask, np.ones((3, 3)))[0]
-    return np.bincount(pieces.ravel())[pieces] * mask
+    """Return, for each pixel of the mask, the area of the 8-connected piece that it lies in. Other pixels get 0."""
+    pieces, _ = ndimage.label(mask, np.ones((3, 3)))
+    areas = np.bincount(pieces.ravel())
+    return np.where(mask, areas[pieces], 0)

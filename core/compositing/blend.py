@@ -1,4 +1,4 @@
-"""Putting a generated window back into its photo."""
+"""Blends a generated window back into its photo, so that only the pixels under the mask change."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from ..placement.raster import grown, onto, whole
 from .focus import Window
 
 _OPAQUE = 0.3  # a change this strong hides the surface's own fine texture
-_MAX_FADE = 6.0
+_MAX_FADE = 6.0  # pixels over which a change fades in
 _STRAY = 6 / 255  # a model changes this much where it draws nothing
 
 
@@ -41,44 +41,67 @@ class MethodOutput(NamedTuple):
 def paste_back(
     photo: Tensor, mask: Tensor, window: Window, generated: Tensor, untouched: Tensor, contrast: float = 0.0
 ) -> Tensor:
-    """A copy of the photo with what generating changed added inside `mask`, fading in from its edge.
+    """Return a copy of the photo with the model's change added inside `mask`, fading in from the mask's edge.
 
     `untouched` is the window after the VAE alone. Adding the difference from it cancels the VAE's own error and keeps
     detail finer than the window can show. `contrast` is the real defect's, up to which a thin one is made stronger.
     """
-    pixels, mask = photo.clone(), onto(mask[window.box], window.box, whole(mask.shape))
+    pixels = photo.clone()
+    mask = onto(mask[window.box], window.box, whole(mask.shape))  # nothing beyond the window can change
     if not mask.any():
         return pixels
-    box, cells = grown(box_of(mask), 1, mask.shape), window.crop_mask(mask)
+    box = grown(box_of(mask), 1, mask.shape)
+    window_mask = window.crop_mask(mask)
     difference = generated - untouched
-    difference = difference - _drift(difference, cells)
+    difference = difference - _drift(difference, window_mask)
     change, coarse = window.uncrop(torch.cat([difference, untouched], dim=2), box).chunk(2, dim=2)
-    original, inside = rgb(photo)[box], mask[box]
-    if _STRAY < (drawn := float(change[inside].abs().amax(1).mean())) < contrast:
+    original = rgb(photo)[box]
+    inside = mask[box]
+
+    drawn_contrast = float(change[inside].abs().amax(1).mean())
+    if _STRAY < drawn_contrast < contrast:
         # A line finer than the model can draw comes out as a wide, pale band. Gather that back into the mask.
-        near = ndimage.maximum_filter(cells.numpy(), 2 * (min(cells.shape) // 32) + 1)
-        total = float(difference[near].abs().amax(1).sum()) * window.height * window.width / cells.numel()
-        change = change * max(min(total / int(inside.sum()), contrast) / drawn, 1)
-    change = change - (original - coarse) * (change.abs().amax(2, keepdim=True) / _OPAQUE).clamp(max=1)
+        gathered_contrast = _total_change(difference, window_mask, window) / int(inside.sum())
+        gain = min(gathered_contrast, contrast) / drawn_contrast
+        change = change * max(gain, 1)
+
+    # The stronger the change, the more it hides of the photo's texture that is too fine for the window.
+    fine_texture = original - coarse
+    opacity = (change.abs().amax(2, keepdim=True) / _OPAQUE).clamp(max=1)
+    change = change - fine_texture * opacity
     if is_grey(photo):
         change = change.mean(2, keepdim=True)
     change = (original + change).clamp(0, 1) - original
-    pixels[box][..., :3] += (fade(inside, _MAX_FADE)[..., None] * change)[..., : photo.shape[2]]
+    change = fade(inside, _MAX_FADE)[..., None] * change
+    pixels[box][..., :3] += change[..., : photo.shape[2]]
     return pixels
 
 
+def _total_change(difference: Tensor, window_mask: Tensor, window: Window) -> float:
+    """Return the size of the change in and near the mask, summed over the photo's pixels and not the window's."""
+    reach = min(window_mask.shape) // 32
+    near = ndimage.maximum_filter(window_mask.numpy(), 2 * reach + 1)
+    total = float(difference[near].abs().amax(1).sum())
+    return total * window.height * window.width / window_mask.numel()
+
+
 def _drift(difference: Tensor, mask: Tensor) -> Tensor:
-    """The colour shift of the surface round the mask, where nothing was meant to change."""
+    """Return the median colour shift in a ring round the mask, where nothing was meant to change."""
     step = max(1, min(mask.shape) // 64)
     coarse = torch.nn.functional.max_pool2d(mask[None].float(), step, ceil_mode=True)[0] > 0
     distance = torch.from_numpy(ndimage.distance_transform_edt(~coarse.numpy())) / min(coarse.shape)
-    ring = difference[::step, ::step][(distance > 1 / 16) & (distance < 1 / 6)]
-    return ring.median(0).values if len(ring) else torch.zeros(3)
+    in_ring = (distance > 1 / 16) & (distance < 1 / 6)
+    shifts = difference[::step, ::step][in_ring]
+    return shifts.median(0).values if len(shifts) else torch.zeros(3)
 
 
 def fade(mask: Tensor, most: float) -> Tensor:
-    """Opacity that rises inward from the mask's edge, so there is no seam and nothing changes outside it."""
+    """Return an opacity that is 0 outside the mask, and rises to 1 over at most `most` pixels inward from its edge.
+
+    Blending with it leaves no seam, and changes nothing outside the mask.
+    """
     if mask.all():
         return mask.float()
     depth = torch.from_numpy(np.asarray(ndimage.distance_transform_edt(mask.numpy()), np.float32))
-    return (depth / (depth.max() / 4).clamp(1, most)).clamp(max=1)
+    fade_width = (depth.max() / 4).clamp(1, most)
+    return (depth / fade_width).clamp(max=1)

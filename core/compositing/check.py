@@ -1,4 +1,4 @@
-"""Checking a label against what really changed between a good photo and its result."""
+"""Refines a label to what really changed between a good photo and its result, and rejects samples with no defect."""
 
 import math
 from collections import Counter
@@ -15,8 +15,9 @@ from ..data.photos import rgb
 from ..placement.raster import grown, piece_areas
 
 VISIBLE = 8 / 255
-"""The least mean change under a label, unless the real defect is itself that faint."""
+"""A sample needs at least this mean change under its label, unless the real defect is itself that faint."""
 
+# The reasons for rejection, in the words that the user reads.
 NO_ROOM = "no room on the part"
 NO_CHANGE = "no visible defect"
 TOO_SMALL = "too little of the mask changed"
@@ -24,12 +25,15 @@ TOO_FAINT = "too faint"
 ONLY_REDRAWN = "the surface was only redrawn"
 OTHER_PHOTO = "not drawn on any of the good photos"
 
-_NOTICEABLE = (4 / 255, 12 / 255)  # a label's edge lies at a fifth of the peak change, within these bounds
-_FILLED = 0.25  # the least share that must have changed, of where the defect was said to be
-_SMOOTHING = 1.5
+# A label's edge lies at a fifth of the peak change, within these bounds.
+_MIN_THRESHOLD = 4 / 255
+_MAX_THRESHOLD = 12 / 255
+
+_FILLED = 0.25  # the least share of the claimed mask that must have changed
+_SMOOTHING = 1.5  # the standard deviation, in pixels, of the blur that comes before the threshold
 _GAPS = 16  # a gap is closed if the changed area is this many times as wide
 _BY_CHANCE = 4  # the most pixels in a piece that come out exactly as they were by chance
-_PINHOLE = 0.03  # of that area
+_PINHOLE = 0.03  # a hole of up to this share of the changed area is filled
 
 
 class Labelled(NamedTuple):
@@ -40,89 +44,127 @@ class Labelled(NamedTuple):
 
 
 def visibly_changed(change: Tensor, mask: Tensor) -> Tensor:
-    """The part of the mask in which (H, W, C) differences are visible. Smoothing first leaves no specks or pinholes."""
-    return torch.from_numpy(_regions(change.abs().amax(2), mask)[0])
+    """Return the part of the mask in which the (H, W, C) differences are large enough to see."""
+    regions, _ = _visible_regions(change.abs().amax(2), mask)
+    return torch.from_numpy(regions)
 
 
-def _regions(size: Tensor, mask: Tensor) -> tuple[np.ndarray, float]:
+def _visible_regions(magnitude: Tensor, mask: Tensor) -> tuple[np.ndarray, float]:
+    """Return where in the mask the magnitude of a change is above a threshold, and that threshold.
+
+    The magnitude is first smoothed within the mask, so that the regions have no specks or pinholes.
+    """
     inside = mask.float().numpy()
-    strength = ndimage.gaussian_filter(size.numpy() * inside, _SMOOTHING)
-    strength = strength * inside / ndimage.gaussian_filter(inside, _SMOOTHING).clip(1e-6)
-    limit = min(max(float(strength.max()) / 5, _NOTICEABLE[0]), _NOTICEABLE[1])
-    return strength > limit, limit
+    blurred = ndimage.gaussian_filter(magnitude.numpy() * inside, _SMOOTHING)
+    coverage = ndimage.gaussian_filter(inside, _SMOOTHING).clip(1e-6)
+    smoothed = blurred * inside / coverage
+    threshold = min(max(float(smoothed.max()) / 5, _MIN_THRESHOLD), _MAX_THRESHOLD)
+    return smoothed > threshold, threshold
 
 
 def refine_mask(good: Tensor, result: Tensor, mask: Tensor, size: Tensor | None = None) -> Labelled:
     """Label the pixels of the mask that visibly changed, and give all others the good photo's values back.
 
-    `size` is how much each pixel changed, if that is not simply the difference.
+    `size` is how much each pixel changed, if that is not simply the difference between the two photos.
     """
     label = torch.zeros_like(mask)
     if mask.any():
         box = grown(box_of(mask), 2, mask.shape)
-        size = (rgb(result)[box] - rgb(good)[box]).abs().amax(2) if size is None else size[box]
-        regions, limit = _regions(size, mask[box])
-        changed = regions & (size.numpy() > limit / 2)  # smoothing spread the regions; this takes that back
-        # Within a large defect, some of the new surface matches the old by chance.
-        area = int(changed.sum())
-        reach = 1 + int(math.sqrt(area) / _GAPS)
-        spread = ndimage.maximum_filter(np.pad(changed, reach), 2 * reach + 1)
-        changed = ndimage.minimum_filter(spread, 2 * reach + 1)[reach:-reach, reach:-reach]
-        holes = ndimage.binary_fill_holes(changed) & ~changed
-        changed |= holes & (piece_areas(holes) <= _PINHOLE * area)
-        changed &= piece_areas(size.numpy() == 0) <= _BY_CHANCE  # but a true ring keeps its hole
+        magnitude = (rgb(result)[box] - rgb(good)[box]).abs().amax(2) if size is None else size[box]
+        regions, threshold = _visible_regions(magnitude, mask[box])
+        changed = regions & (magnitude.numpy() > threshold / 2)  # smoothing spread the regions; this takes that back
+        # Within a large defect, some of the new surface matches the old by chance, but a true ring keeps its hole.
+        changed = _without_gaps(changed)
+        untouched_areas = piece_areas(magnitude.numpy() == 0)
+        changed &= untouched_areas <= _BY_CHANCE
         label[box] = torch.from_numpy(changed) & mask[box]
     return Labelled(torch.where(label[..., None], result, good), label)
 
 
+def _without_gaps(changed: np.ndarray) -> np.ndarray:
+    """Return the mask with those gaps closed and holes filled that are small for its area."""
+    area = int(changed.sum())
+    reach = 1 + int(math.sqrt(area) / _GAPS)
+    dilated = ndimage.maximum_filter(np.pad(changed, reach), 2 * reach + 1)
+    closed = ndimage.minimum_filter(dilated, 2 * reach + 1)[reach:-reach, reach:-reach]
+    holes = ndimage.binary_fill_holes(closed) & ~closed
+    pinholes = holes & (piece_areas(holes) <= _PINHOLE * area)
+    return closed | pinholes
+
+
 def rejection_reason(good: Tensor, sample: Labelled, claimed: Tensor, least: float = VISIBLE) -> str | None:
-    """Why a tightened sample cannot be trusted to show a defect, if it cannot."""
-    if not (area := int(sample.label.count_nonzero())):
+    """Return why a sample with a refined mask cannot be trusted to show a defect, or None if it can.
+
+    `claimed` is where the defect was said to be, and `least` is the least mean change that counts as visible.
+    """
+    area = int(sample.label.count_nonzero())
+    if not area:
         return NO_CHANGE
     if area < _FILLED * int(claimed.count_nonzero()):
         return TOO_SMALL
     box = box_of(sample.label)
-    label, before, after = sample.label[box], rgb(good)[box], rgb(sample.pixels)[box]
-    if (after - before)[label].abs().amax(1).mean() < least:
+    label = sample.label[box]
+    before = rgb(good)[box]
+    after = rgb(sample.pixels)[box]
+    difference = after - before
+    pixel_change = _mean_magnitude(difference[label])
+    if pixel_change < least:
         return TOO_FAINT
+
     # Fresh texture differs in every pixel, yet has the same tones as before, and the same look from further off.
     step = 1 + area // 20_000
-    tones = (after[label][::step].sort(0).values - before[label][::step].sort(0).values).abs().amax(1).mean()
-    if tones >= least:
+    tones_before = before[label][::step].sort(0).values
+    tones_after = after[label][::step].sort(0).values
+    tone_change = _mean_magnitude(tones_after - tones_before)
+    if tone_change >= least:
         return None
-    blurred = torch.from_numpy(ndimage.gaussian_filter((after - before).numpy(), (2, 2, 0), mode="constant"))
-    fine = (after - before)[label].abs().amax(1).mean()
-    return ONLY_REDRAWN if tones < fine / 4 and blurred[label].abs().amax(1).mean() < fine / 4 else None
+    blurred = torch.from_numpy(ndimage.gaussian_filter(difference.numpy(), (2, 2, 0), mode="constant"))
+    blurred_change = _mean_magnitude(blurred[label])
+    if tone_change < pixel_change / 4 and blurred_change < pixel_change / 4:
+        return ONLY_REDRAWN
+    return None
+
+
+def _mean_magnitude(differences: Tensor) -> Tensor:
+    """Return the mean of (pixels, channels) differences, taking each pixel's largest channel."""
+    return differences.abs().amax(1).mean()
 
 
 def check(good: Tensor, result: Tensor, claimed: Tensor, untouched: Tensor | None = None) -> Labelled | str:
-    """For a result from anywhere: the sample, or why it is rejected. `untouched` is the photo after the VAE alone.
+    """Refine and check the label of a result from any source. Return the sample, or the reason for its rejection.
 
-    A change that spills over the claimed label joins it. One that is not joined to it is undone.
+    A change that spills over the claimed label joins it, and one that is not connected to it is undone. `untouched` is
+    the photo after the VAE alone: if it is given, the VAE's own error does not count as a change.
     """
-    size = (rgb(result) - rgb(good)).abs().amax(2)
+    magnitude = (rgb(result) - rgb(good)).abs().amax(2)
     if untouched is not None:
-        size = torch.minimum(size, (rgb(result) - untouched).abs().amax(2))
-    regions = _regions(size, torch.ones_like(claimed))[0]
+        magnitude = torch.minimum(magnitude, (rgb(result) - untouched).abs().amax(2))
+    regions, _ = _visible_regions(magnitude, torch.ones_like(claimed))
     if not claimed.all() and regions[~claimed.numpy()].mean() > 0.5:
         return OTHER_PHOTO
-    joined = torch.from_numpy(ndimage.binary_propagation(regions & claimed.numpy(), np.ones((3, 3)), regions))
-    sample = refine_mask(good, result, joined | claimed, size)
+    connected = ndimage.binary_propagation(regions & claimed.numpy(), structure=np.ones((3, 3)), mask=regions)
+    sample = refine_mask(good, result, torch.from_numpy(connected) | claimed, magnitude)
     return rejection_reason(good, sample, sample.label) or sample
 
 
 def origin(result: Tensor, label: Tensor, good: Sequence[Tensor], turn: int) -> int:
-    """Which good photo is most like a result outside its label. Of equals, the one whose `turn` it is."""
+    """Return the number of the good photo that is most like a result outside its label.
+
+    Good photos are used in turn, so a tie goes to the one whose `turn` it is.
+    """
     step = max(1, min(label.shape) // 128)
     outside = ~label[::step, ::step]
 
-    def distance(number: int) -> tuple[float, bool]:
+    def rank(number: int) -> tuple[float, bool]:
         difference = rgb(good[number])[::step, ::step] - rgb(result)[::step, ::step]
-        return float(difference[outside].abs().sum()), number != turn % len(good)
+        distance = float(difference[outside].abs().sum())
+        out_of_turn = number != turn % len(good)
+        return distance, out_of_turn
 
-    return min(range(len(good)), key=distance)
+    return min(range(len(good)), key=rank)
 
 
 def tally(rejected: Counter[str]) -> str:
+    """Return a sentence for the user that counts the rejections by reason, the commonest first."""
     reasons = ", ".join(f"{reason} ({count})" for reason, count in rejected.most_common())
     return f"Rejected {rejected.total()}: {reasons}." if reasons else "Rejected none."

@@ -1,4 +1,4 @@
-"""The window round a defect in which the model works."""
+"""Chooses the window round a defect in which the model works, and moves images and masks into it and back out."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from ..errors import InputError
 from ..placement.raster import Raster, pixel_centres
 
 MAX_GROWTH = 1.15
-"""How much larger than the reference a target may be and still fit the window at every turn."""
+"""A target may be this many times as large as the reference, and still fit the window at every angle."""
 
 _DEFECT_SHARE = 0.08  # of the window's area, where the other limits allow it
 _GRID = 4  # window positions per window side
@@ -23,7 +23,10 @@ _GRID = 4  # window positions per window side
 
 @dataclass(frozen=True)
 class Zoom:
-    """A reference's scale: `span` photo pixels fill the model's `size` (H, W). With no span, the whole frame does."""
+    """The scale at which the model sees a reference and its samples.
+
+    `span` pixels of the photo fill the model's input, whose (H, W) is `size`. With no span, the whole frame fills it.
+    """
 
     size: tuple[int, int]
     span: int | None
@@ -31,7 +34,10 @@ class Zoom:
 
 @dataclass(frozen=True)
 class Window:
-    """A box on a photo of `photo_size` (H, W). It reaches past the edges only where the photo is smaller than it."""
+    """The rectangle that the model sees of a photo whose (H, W) is `photo_size`, measured in the photo's pixels.
+
+    It reaches past the photo's edges only where the photo is smaller than the window.
+    """
 
     zoom: Zoom
     top: int
@@ -42,102 +48,126 @@ class Window:
 
     @property
     def box(self) -> Box:
-        """The part of the photo that it covers."""
+        """The part of the photo that the window covers."""
         return self.overlap()[0]
 
     def alone(self) -> "Window":
-        """The same window on a photo that has been cut down to `box`, which spares work on the rest of a large one."""
+        """Return the same window on a photo that is cut down to `box`, which spares work on the rest of a large one."""
         rows, columns = self.box
         size = rows.stop - rows.start, columns.stop - columns.start
         return replace(self, top=self.top - rows.start, left=self.left - columns.start, photo_size=size)
 
     def overlap(self) -> tuple[Box, Box]:
-        """Where box and photo meet: as slices of the photo, and of the box."""
+        """Return where the window and the photo overlap, first as slices of the photo and then of the window."""
         rows = slice(max(self.top, 0), min(self.top + self.height, self.photo_size[0]))
         columns = slice(max(self.left, 0), min(self.left + self.width, self.photo_size[1]))
-        in_box = (
+        in_window = (
             slice(rows.start - self.top, rows.stop - self.top),
             slice(columns.start - self.left, columns.stop - self.left),
         )
-        return (rows, columns), in_box
+        return (rows, columns), in_window
 
     def crop(self, pixels: Tensor) -> Tensor:
-        """The model's view of a photo, in RGB. Edge pixels are repeated beyond the photo."""
+        """Return the window of a photo in RGB, at the model's size. Edge pixels are repeated beyond the photo."""
         in_photo, (rows, columns) = self.overlap()
-        beyond = columns.start, self.width - columns.stop, rows.start, self.height - rows.stop
-        padded = F.pad(rgb(pixels)[in_photo].permute(2, 0, 1), beyond, "replicate")
+        padding = columns.start, self.width - columns.stop, rows.start, self.height - rows.stop
+        padded = F.pad(rgb(pixels)[in_photo].permute(2, 0, 1), padding, "replicate")
         return resize(padded.permute(1, 2, 0), self.zoom.size).clamp(0, 1)
 
     def crop_mask(self, mask: Tensor) -> Tensor:
-        in_photo, in_box = self.overlap()
-        box = torch.zeros(self.height, self.width, dtype=torch.bool)
-        box[in_box] = mask[in_photo]
-        return touched(box, self.zoom.size)
+        """Return the window of a photo's mask at the model's size, marking every pixel that the mask touches."""
+        in_photo, in_window = self.overlap()
+        cropped = torch.zeros(self.height, self.width, dtype=torch.bool)
+        cropped[in_window] = mask[in_photo]
+        return touched(cropped, self.zoom.size)
 
     def uncrop(self, pixels: Tensor, box: Box) -> Tensor:
-        """A picture in the window, at the photo's own scale, on one box of the photo."""
+        """Resample an image of the window to the photo's own scale, and return the part of it in `box` of the photo."""
         if self.height < len(pixels):
-            pixels = resize(pixels, (self.height, self.width))
+            pixels = resize(pixels, (self.height, self.width))  # shrinking needs the antialiasing that `at` lacks
         covered = slice(self.top, self.top + self.height), slice(self.left, self.left + self.width)
-        return Raster(pixels.permute(2, 0, 1), covered).at(pixel_centres(box), "bicubic").permute(1, 2, 0)
+        raster = Raster(pixels.permute(2, 0, 1), covered)
+        return raster.at(pixel_centres(box), "bicubic").permute(1, 2, 0)
 
     def uncrop_mask(self, label: Tensor) -> Tensor:
-        """A mask in the window, on the whole photo. The cut is below a half, so that a thin line survives."""
-        in_photo, in_box = self.overlap()
+        """Return a mask of the window as a mask of the whole photo."""
+        in_photo, in_window = self.overlap()
+        coverage = resize(label[..., None].float(), (self.height, self.width))[..., 0]
         mask = torch.zeros(self.photo_size, dtype=torch.bool)
-        mask[in_photo] = resize(label[..., None].float(), (self.height, self.width))[in_box][..., 0] > 0.4
+        mask[in_photo] = coverage[in_window] > 0.4  # below a half, so that a thin line survives
         return mask
 
 
 def resize(pixels: Tensor, size: tuple[int, int]) -> Tensor:
-    return F.interpolate(pixels.permute(2, 0, 1)[None], size, mode="bicubic", antialias=True)[0].permute(1, 2, 0)
+    """Resize an (H, W, C) image with antialiased bicubic interpolation, which may overshoot its range."""
+    batch = pixels.permute(2, 0, 1)[None]
+    return F.interpolate(batch, size, mode="bicubic", antialias=True)[0].permute(1, 2, 0)
 
 
 def frame_zoom(size: Sequence[int], side: int, cell: int) -> Zoom:
-    """The whole frame, scaled to the area of a `side`-pixel window."""
+    """Return the zoom that shows a whole photo of `size` on about the area of a square of `side` pixels.
+
+    The model's input is then a whole number of latent cells, each `cell` pixels wide, and at least 8 of them a side.
+    """
     height, width = size
-    scale = side / math.sqrt(height * width) / cell
-    return Zoom((cell * max(8, round(height * scale)), cell * max(8, round(width * scale))), None)
+    cells_per_pixel = side / math.sqrt(height * width) / cell
+    rows = max(8, round(height * cells_per_pixel))
+    columns = max(8, round(width * cells_per_pixel))
+    return Zoom((cell * rows, cell * columns), None)
 
 
 def zoom_for(mask: Tensor, side: int, cell: int, *, focus: bool = True, factor: float = 0) -> Zoom:
-    """The zoom for a reference mask, on a model with `side`-pixel windows. A `factor` above 0 sets it by hand."""
+    """Choose the zoom for a reference mask, on a model whose windows are `side` pixels and latent cells `cell` pixels.
+
+    Without `focus`, the model sees the whole frame. Otherwise a `factor` above 0 sets the magnification by hand.
+    """
     height, width = mask.shape
     if not focus:
         return frame_zoom(mask.shape, side, cell)
     if factor:
         return Zoom((side, side), round(side / factor))
     top, left, bottom, right = bounds(mask)
-    wanted = min(math.sqrt(int(mask.count_nonzero()) / _DEFECT_SHARE), max(height, width))
-    room = MAX_GROWTH * math.hypot(bottom - top, right - left) + 4
-    return Zoom((side, side), math.ceil(max(wanted, room, side / cell)))  # at most one latent cell a photo pixel
+    wanted_span = min(math.sqrt(int(mask.count_nonzero()) / _DEFECT_SHARE), max(height, width))
+    span_to_fit = MAX_GROWTH * math.hypot(bottom - top, right - left) + 4
+    least_span = side / cell  # at most one latent cell for each pixel of the photo
+    return Zoom((side, side), math.ceil(max(wanted_span, span_to_fit, least_span)))
 
 
 def window_for(mask: Tensor, zoom: Zoom) -> Window:
+    """Return the window round a mask that has its photo's size."""
     return window_at(box_of(mask), (mask.shape[0], mask.shape[1]), zoom)
 
 
 def window_at(box: Box, size: tuple[int, int], zoom: Zoom) -> Window:
-    """The window round a box on a photo of `size`."""
+    """Return the window round a box on a photo of `size`, and raise if the box is too large for this zoom."""
     height, width = size
     if zoom.span is None:
         scale = max(height / zoom.size[0], width / zoom.size[1])
-        rows, columns = (max(round(scale * side), whole) for side, whole in zip(zoom.size, size, strict=True))
+        rows = max(round(scale * zoom.size[0]), height)
+        columns = max(round(scale * zoom.size[1]), width)
         return Window(zoom, (height - rows) // 2, (width - columns) // 2, rows, columns, (height, width))
-    top, bottom, left, right = box[0].start, box[0].stop, box[1].start, box[1].stop
-    if (extent := max(bottom - top, right - left)) > zoom.span:
+    top, bottom = box[0].start, box[0].stop
+    left, right = box[1].start, box[1].stop
+    extent = max(bottom - top, right - left)
+    if extent > zoom.span:
         raise InputError(
             f"The mask spans {right - left} x {bottom - top} px, but the window is {zoom.span} px wide at this zoom. "
             f"Paint a smaller mask, or set the reference's zoom below {zoom.size[0] / extent:.2f}."
         )
-    top, left = _origin(top, bottom, zoom.span, height), _origin(left, right, zoom.span, width)
-    return Window(zoom, top, left, zoom.span, zoom.span, (height, width))
+    window_top = _window_start(top, bottom, zoom.span, height)
+    window_left = _window_start(left, right, zoom.span, width)
+    return Window(zoom, window_top, window_left, zoom.span, zoom.span, (height, width))
 
 
-def _origin(start: int, stop: int, span: int, length: int) -> int:
-    """On one axis: the grid line that best centres the mask, left only to hold the mask or to stay on the photo."""
+def _window_start(start: int, stop: int, span: int, length: int) -> int:
+    """Return where a window of `span` begins on one axis of the photo, for a mask that runs from `start` to `stop`.
+
+    It is the grid line that best centres the mask, unless the window must move to hold the mask or stay on the photo.
+    """
     if span >= length:
         return (length - span) // 2
     step = max(span // _GRID, 1)
     snapped = round((start + stop - span) / 2 / step) * step
-    return min(max(snapped, stop - span, 0), start, length - span)
+    earliest = max(stop - span, 0)
+    latest = min(start, length - span)
+    return min(max(snapped, earliest), latest)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from kornia.filters import gaussian_blur2d
 from scipy import ndimage
 from torch import Tensor
 
@@ -118,8 +119,8 @@ def rejection_reason(good: Tensor, sample: Labelled, claimed: Tensor, least: flo
     tone_change = _mean_magnitude(tones_after - tones_before)
     if tone_change >= least:
         return None
-    blurred = torch.from_numpy(ndimage.gaussian_filter(difference.numpy(), (2, 2, 0), mode="constant"))
-    blurred_change = _mean_magnitude(blurred[label])
+    blurred = gaussian_blur2d(difference.permute(2, 0, 1)[None], (17, 17), (2.0, 2.0), border_type="constant")
+    blurred_change = _mean_magnitude(blurred[0].permute(1, 2, 0)[label])
     if tone_change < pixel_change / 4 and blurred_change < pixel_change / 4:
         return ONLY_REDRAWN
     return None

@@ -109,15 +109,13 @@ def generate(
     writer = open_dataset(Path(out), job, export)
 
     loaded = None
-    checkpoint_name = None
     if method_type.model is not ModelKind.NONE:
         inpainting = method_type.model is ModelKind.INPAINTING
         loaded = _load(str(checkpoint), inpainting=inpainting, cpu=cpu, lowvram=lowvram)
-        checkpoint_name = Path(checkpoint).name
         # Only now is it known which preset the model prefers.
         job = replace(job, method=method_type.preset(preset, loaded).changed(**method_settings))
     with on_terminal() as progress:
-        return DatasetJob(writer, job, loaded, checkpoint_name, progress).generate(indexes)
+        return DatasetJob(writer, job, loaded, Path(checkpoint).name, progress).generate(indexes)
 
 
 @torch.inference_mode()

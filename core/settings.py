@@ -13,6 +13,7 @@ from pydantic.fields import FieldInfo
 from .errors import InputError
 
 MAX_SEED = 2**64 - 1
+FRACTION_HELP = "It is a fraction of the noise schedule: 0 is pure noise, and 1 is the clean image."
 
 AnySettings = TypeVar("AnySettings", bound="Settings")
 
@@ -37,8 +38,7 @@ def setting(
 
 def fraction(default: float, help: str, *, name: str | None = None) -> Any:
     """Declare a point on the noise schedule. As a fraction, it holds for any number of sampling steps."""
-    help = f"{help} This is a fraction of the noise schedule: 0 is pure noise, and 1 is the clean image."
-    return setting(default, help, minimum=0.0, maximum=1.0, step=0.01, name=name)
+    return setting(default, f"{help} {FRACTION_HELP}", minimum=0.0, maximum=1.0, step=0.01, name=name)
 
 
 def group(default: "Settings", *, prefix: str = "", title: str = "", name: str | None = None) -> Any:
@@ -121,6 +121,12 @@ class Settings(BaseModel):
         """Like `changed`, but it picks its own options out of `values` and leaves the rest."""
         options = self.options()
         return self.changed(**{name: value for name, value in values.items() if name in options})
+
+    def differences(self, other: "Settings") -> str:
+        """List the values that differ from those of `other`, for people to read."""
+        theirs = other.options()
+        different = [option for name, option in self.options().items() if option.default != theirs[name].default]
+        return ", ".join(f"{option.name} {option.shown_default}" for option in different)
 
     def record(self) -> dict[str, Any]:
         """The settings as a manifest stores them."""

@@ -1,4 +1,4 @@
-"""Node schemas and tooltips; no arithmetic.
+"""The nodes: their schemas and tooltips, and calls into `core`, which does all the arithmetic.
 
 A node's docstring is for users: `run.py manual` makes its help page and its part of docs/nodes.md from it.
 """
@@ -10,6 +10,7 @@ from comfy_api.latest import ComfyExtension, io
 from ..core.comfy import directories
 from ..core.data import samples
 from .attention import DualAttentionEnhancement, TriBranchAttention
+from .cut_paste import CutAndPaste, SeededStart
 from .ddim import BackgroundSampler, DDIMInvert
 from .evaluate import EvaluateDataset
 from .finishing import CheckLabels, ContactSheet, SaveDataset
@@ -17,6 +18,7 @@ from .focus import FocusOnDefect, MaskToBox, PasteBack
 from .generate import GenerateDataset, RemakeSample
 from .guidance import AttentionRefinement, GuidedSampler, PatternOptimization
 from .maps import AttentionToMask, CaptureAttention, ViewAttention
+from .method_choice import SETTINGS_NODES
 from .placing import AugmentPhotos, PlaceDefects
 from .prompt import LoadPrompt, OptimizePrompt, SavePrompt
 from .sandbox import SamplePhotos, SandboxLoader
@@ -28,13 +30,16 @@ from .tokens import LearnDefectToken
 NODES: list[type[io.ComfyNode]] = [
     SynthesizeDefects,
     GenerateDataset,
+    *SETTINGS_NODES.values(),
     LoadDefectSet,
     MakeDefectSet,
     PlaceDefects,
     AugmentPhotos,
     MaskToBox,
+    CutAndPaste,
     FocusOnDefect,
     DDIMInvert,
+    SeededStart,
     OptimizePrompt,
     SavePrompt,
     LoadPrompt,

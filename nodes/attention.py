@@ -6,9 +6,9 @@ from torch import Tensor
 from ..core.comfy.model import Clip, Conditioning, Model
 from ..core.comfy.prompt import Encoded, word_positions
 from ..core.methods.o2mag import dae, triag
+from ..core.methods.o2mag.config import O2MAGConfig
 from ..core.methods.o2mag.equations.ddim import Trajectory
-from ..core.methods.settings import DEFAULT, O2MAGConfig
-from . import sockets
+from . import sockets, widgets
 
 
 class TriBranchAttention(io.ComfyNode):
@@ -16,7 +16,7 @@ class TriBranchAttention(io.ComfyNode):
     Other packs' attention patches and ControlNets keep their effect on the sampled image; the two side branches see
     only LoRAs. Area conditioning is refused.
 
-    It needs the trajectories' own noise levels, and refuses others before any work. Sample it in one of three ways:
+    It needs the trajectories' own sigmas, and refuses others before any work. Sample it in one of three ways:
 
     - SamplerCustomAdvanced with DDIM Sampler (Keep Background), DisableNoise, and DDIM Invert's sigmas and start
       latent.
@@ -24,7 +24,7 @@ class TriBranchAttention(io.ComfyNode):
     - KSampler (Advanced) with `add_noise` off, `ddim_uniform`, and the same steps, a divisor of 1000. It may drift
       here too.
 
-    Where a sampler evaluates between two levels, the side branches are interpolated. KSampler alters the schedule
+    Where a sampler evaluates between two sigmas, the side branches are interpolated. KSampler alters the schedule
     for `dpm_2` and `uni_pc`, so use those through KSamplerSelect.
     """
 
@@ -39,25 +39,20 @@ class TriBranchAttention(io.ComfyNode):
                 sockets.model_input(),
                 sockets.TrajectorySocket.Input("reference", tooltip="The defect photo's trajectory."),
                 io.Mask.Input("reference_mask", tooltip="The defect, on the image that was inverted."),
-                io.Conditioning.Input("reference_prompt", tooltip="Plain text: a photo of a {object}."),
+                io.Conditioning.Input(
+                    "reference_prompt", tooltip="The plain, unoptimised prompt: a photo of a {object}."
+                ),
                 sockets.TrajectorySocket.Input(
                     "normal", tooltip="The good photo's trajectory, of the same size and steps."
                 ),
                 sockets.target_mask_input(),
-                io.Conditioning.Input("normal_prompt", tooltip="Plain text: a photo of a {object} with a {defect}."),
-                sockets.fraction_input(
-                    "warm_start", DEFAULT.warm_start, "Until here, every layer also takes the two photos' queries."
+                io.Conditioning.Input(
+                    "normal_prompt", tooltip="The plain, unoptimised prompt: a photo of a {object} with a {defect}."
                 ),
-                io.Int.Input(
-                    "first_layer",
-                    default=DEFAULT.first_layer,
-                    min=-1,
-                    max=127,
-                    tooltip="After the warm start, layers from this one on are grafted. -1 chooses from the model: "
-                    "9 of SD 1.5's 16, as in the paper, and 54 of SDXL's 70.",
-                ),
+                widgets.widget(O2MAGConfig(), "warm_start"),
+                widgets.widget(O2MAGConfig(), "first_layer"),
             ],
-            outputs=[io.Model.Output(tooltip="Sample it at the trajectories' noise levels.")],
+            outputs=[io.Model.Output(tooltip="Sample it at the trajectories' sigmas.")],
         )
 
     @classmethod
@@ -74,17 +69,16 @@ class TriBranchAttention(io.ComfyNode):
         warm_start: float,
         first_layer: int,
     ) -> io.NodeOutput:
-        flawed = triag.Branch(
-            reference, Encoded.of(reference_prompt), sockets.one_mask(reference_mask, "reference_mask")
-        )
-        good = triag.Branch(normal, Encoded.of(normal_prompt), sockets.one_mask(target_mask, "target_mask"))
-        return io.NodeOutput(
-            triag.patch(model, flawed, [good], O2MAGConfig(warm_start=warm_start, first_layer=first_layer))
-        )
+        config = O2MAGConfig().changed(warm_start=warm_start, first_layer=first_layer)
+        reference_mask = sockets.one_mask(reference_mask, "reference_mask")
+        target_mask = sockets.one_mask(target_mask, "target_mask")
+        reference_branch = triag.Branch(reference, Encoded.of(reference_prompt), reference_mask)
+        normal_branch = triag.Branch(normal, Encoded.of(normal_prompt), target_mask)
+        return io.NodeOutput(triag.patch(model, reference_branch, [normal_branch], config))
 
 
 class DualAttentionEnhancement(io.ComfyNode):
-    """Alone it only boosts the word, since `temperature` acts on Tri-Branch Attention's graft."""
+    """Alone it only boosts the word, since `temperature` acts on the keys that Tri-Branch Attention injects."""
 
     @classmethod
     def define_schema(cls) -> io.Schema:
@@ -106,24 +100,10 @@ class DualAttentionEnhancement(io.ComfyNode):
                 io.String.Input(
                     "defect", default="crack", tooltip="The word or words in the prompt that name the defect."
                 ),
-                io.Float.Input(
-                    "boost",
-                    default=DEFAULT.boost,
-                    min=1.0,
-                    max=10_000.0,
-                    step=1.0,
-                    tooltip="Multiplies attention to the defect word. 1 is off.",
-                ),
-                io.Float.Input(
-                    "temperature",
-                    default=DEFAULT.temperature,
-                    min=0.05,
-                    max=2.0,
-                    step=0.05,
-                    tooltip="Divides the logits of attention to the real defect. 1 is off.",
-                ),
-                sockets.fraction_input("start", DEFAULT.boost_start, "Where the boost begins."),
-                sockets.fraction_input("end", DEFAULT.boost_end, "Where the boost ends."),
+                widgets.widget(O2MAGConfig(), "boost"),
+                widgets.widget(O2MAGConfig(), "temperature"),
+                widgets.widget(O2MAGConfig(), "boost_start", name="start"),
+                widgets.widget(O2MAGConfig(), "boost_end", name="end"),
             ],
             outputs=[io.Model.Output(tooltip="Works alone, or before or after Tri-Branch Attention.")],
         )
@@ -142,6 +122,6 @@ class DualAttentionEnhancement(io.ComfyNode):
         start: float,
         end: float,
     ) -> io.NodeOutput:
-        settings = O2MAGConfig(boost=boost, temperature=temperature, boost_start=start, boost_end=end)
+        config = O2MAGConfig().changed(boost=boost, temperature=temperature, boost_start=start, boost_end=end)
         mask = sockets.one_mask(target_mask, "target_mask")
-        return io.NodeOutput(dae.patch(model, [mask], word_positions(clip, prompt, defect), settings))
+        return io.NodeOutput(dae.patch(model, [mask], word_positions(clip, prompt, defect), config))

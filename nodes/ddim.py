@@ -6,14 +6,21 @@ from typing import Any
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..core.comfy import prompt, sampling
+from ..core.comfy import prompt
+from ..core.comfy.guides import Guide
 from ..core.comfy.model import Clip, Model
-from ..core.comfy.progress import Progress
-from ..core.methods.driftremover.guidance import Guide
+from ..core.comfy.progress import in_editor
 from ..core.methods.o2mag import inversion
+from ..core.methods.o2mag.config import O2MAGConfig
 from ..core.methods.o2mag.equations.ddim import Trajectory
-from ..core.methods.settings import DEFAULT, MAX_STEPS, MIN_STEPS
-from . import sockets
+from ..core.methods.o2mag.sampler import background_sampler
+from . import sockets, widgets
+
+
+def trajectory_outputs(model: Model, trajectory: Trajectory) -> io.NodeOutput:
+    """A trajectory, with the start latent and the sigmas that a sampler needs to walk down it."""
+    start = {"samples": inversion.start_latent(model, trajectory)}
+    return io.NodeOutput(trajectory, start, trajectory.sigmas.clone())
 
 
 class DDIMInvert(io.ComfyNode):
@@ -32,30 +39,25 @@ class DDIMInvert(io.ComfyNode):
                 sockets.model_input(),
                 sockets.clip_input(),
                 io.Latent.Input("latent", tooltip="One photo or window, from VAE Encode."),
-                io.Int.Input(
-                    "steps",
-                    default=DEFAULT.steps,
-                    min=MIN_STEPS,
-                    max=MAX_STEPS,
-                    tooltip="DDIM steps, up and down alike.",
-                ),
+                widgets.widget(O2MAGConfig(), "steps"),
             ],
             outputs=[
-                sockets.TrajectorySocket.Output(display_name="trajectory", tooltip="The latent at every noise level."),
+                sockets.TrajectorySocket.Output(display_name="trajectory", tooltip="The latent at every sigma."),
                 io.Latent.Output(
                     display_name="start_latent", tooltip="The noisiest latent. Sample it with no added noise."
                 ),
-                io.Sigmas.Output(display_name="sigmas", tooltip="The trajectory's noise levels, for the sampler."),
+                io.Sigmas.Output(display_name="sigmas", tooltip="The trajectory's sigmas, for the sampler."),
             ],
         )
 
     @classmethod
     def execute(cls, model: Model, clip: Clip, latent: dict[str, Any], steps: int) -> io.NodeOutput:
-        one, sigmas = sockets.one_latent(latent), inversion.schedule(model, steps)
-        (trajectory,) = inversion.invert(model, one, prompt.encode(clip, ""), sigmas, Progress(model, steps))
-        return io.NodeOutput(
-            trajectory, {"samples": inversion.start_latent(model, trajectory)}, trajectory.sigmas.clone()
-        )
+        config = O2MAGConfig().changed(steps=steps)
+        sigmas = inversion.schedule(model, config.steps)
+        empty = prompt.encode(clip, "")
+        progress = in_editor(model, config.steps)
+        (trajectory,) = inversion.invert(model, sockets.one_latent(latent), empty, sigmas, progress)
+        return trajectory_outputs(model, trajectory)
 
 
 class BackgroundSampler(io.ComfyNode):
@@ -79,4 +81,4 @@ class BackgroundSampler(io.ComfyNode):
     @classmethod
     def execute(cls, normal: Trajectory, target_mask: Tensor, guidance: Sequence[Guide] = ()) -> io.NodeOutput:
         mask = sockets.one_mask(target_mask, "target_mask")
-        return io.NodeOutput(sampling.background_sampler([normal], [mask], guidance))
+        return io.NodeOutput(background_sampler([normal], [mask], guidance))

@@ -20,8 +20,8 @@ from ..core.data.photos import Photo, is_grey, rgb
 from ..core.data.sets import DefectSet, checked, digest
 from ..core.data.writer import DatasetWriter, Export
 from ..core.errors import InputError
-from ..core.pipeline.job import object_word
-from . import sockets
+from ..core.pipeline.job import JobSettings
+from . import sockets, widgets
 
 
 def _inputs() -> list[io.Input]:
@@ -33,7 +33,7 @@ def _inputs() -> list[io.Input]:
 
 
 def _samples(images: Tensor, labels: Tensor, good_photos: Tensor) -> Iterator[tuple[Tensor, Tensor, int]]:
-    """Each image with its label and the number of its good photo."""
+    """Yield each image with its label and the number of its good photo."""
     if images.shape[1:3] != good_photos.shape[1:3]:
         raise InputError(
             f"The images are {images.shape[2]} x {images.shape[1]}, but the good photos are {good_photos.shape[2]} x "
@@ -43,6 +43,13 @@ def _samples(images: Tensor, labels: Tensor, good_photos: Tensor) -> Iterator[tu
     masks = sockets.mask_each(labels, "labels", images, may_be_empty=True)
     for turn, (image, label) in enumerate(zip(images.float().cpu(), masks, strict=True)):
         yield image, label, check.origin(image, label, good, turn)
+
+
+def _with_channels_of(good: Tensor, image: Tensor) -> Tensor:
+    """Make a result grey if its good photo is, and give it that photo's transparency."""
+    if is_grey(good) and not is_grey(image):
+        image = rgb(image).mean(2, keepdim=True)
+    return torch.cat([rgb(image), good[..., 3:]], dim=2)[..., : good.shape[2]]
 
 
 class CheckLabels(io.ComfyNode):
@@ -79,11 +86,11 @@ class CheckLabels(io.ComfyNode):
     def execute(cls, images: Tensor, labels: Tensor, good_photos: Tensor, vae: Vae | None = None) -> io.NodeOutput:
         good = good_photos.float().cpu()
         untouched = cache(lambda number: None if vae is None else through_vae(vae, rgb(good[number])))
-        kept, rejected = [], Counter[str]()
+        kept = []
+        rejected: Counter[str] = Counter()
         for image, label, number in _samples(images, labels, good):
-            colours = rgb(image).mean(2, keepdim=True) if is_grey(good[number]) and not is_grey(image) else image
-            result = torch.cat([rgb(colours), good[number][..., 3:]], dim=2)[..., : good.shape[3]]
-            if isinstance(outcome := check.check(good[number], result, label, untouched(number)), str):
+            outcome = check.check(good[number], _with_channels_of(good[number], image), label, untouched(number))
+            if isinstance(outcome, str):
                 rejected[outcome] += 1
             else:
                 kept.append(outcome)
@@ -140,7 +147,7 @@ class SaveDataset(io.ComfyNode):
             inputs=[
                 *_inputs(),
                 io.String.Input("defect", default="crack", tooltip="The class name."),
-                *sockets.export_inputs(),
+                *widgets.export(),
             ],
             outputs=[io.String.Output(display_name="summary", tooltip="What was written.")],
             is_output_node=True,
@@ -148,7 +155,7 @@ class SaveDataset(io.ComfyNode):
 
     @classmethod
     def fingerprint_inputs(cls, **_: object) -> float:
-        """The folder may have been moved away since."""
+        """Always run, since the folder may have been moved away."""
         return float("nan")
 
     @classmethod
@@ -166,11 +173,13 @@ class SaveDataset(io.ComfyNode):
     ) -> io.NodeOutput:
         name = defect.strip() or DEFAULT_NAME
         samples = [(Photo.of(image), label, good) for image, label, good in _samples(images, labels, good_photos)]
-        if not (labelled := [sample for sample in samples if sample[1].any()]):
+        labelled = [(photo, label, good) for photo, label, good in samples if label.any()]
+        if not labelled:
             raise InputError("Every label is empty, so nothing was saved. Connect the labels of these images.")
         inputs = checked(DefectSet({name: []}, memory.good_photos(good_photos, Photo.of)))
         path = directories.subfolder(directories.output_folder(), folder)
-        writer = DatasetWriter(path, inputs, Export(format, validation), object_word(object))
+        export = Export().changed(format=format, validation=validation)
+        writer = DatasetWriter(path, inputs, export, JobSettings().changed(object=object).object)
         content = digest(*(array for photo, label, _ in labelled for array in (photo.array, label.numpy())))
         writer.describe({"object": object, "samples": content})
         done = writer.done()
@@ -180,5 +189,6 @@ class SaveDataset(io.ComfyNode):
                     writer.add(name, index, good, (photo, label), {"object": object})
         blank = len(samples) - len(labelled)
         summary = f"Saved {len(labelled)} samples and {len(inputs.good)} good photos in {folder}."
-        summary += f" Left out {blank} with an empty label." * bool(blank)
+        if blank:
+            summary += f" Left out {blank} with an empty label."
         return io.NodeOutput(summary, ui=ui.PreviewText(summary))

@@ -6,13 +6,15 @@ from torch import Tensor
 
 from ..core.comfy.model import Model, Vae, cell_side, window_side
 from ..core.comfy.sampling import through_vae
-from ..core.compositing.blend import paste_back
 from ..core.compositing.check import refine_mask
+from ..core.compositing.cut_paste import SourcePatch
+from ..core.compositing.cutout import Cutout, ModelOutput, target_window
 from ..core.compositing.focus import Window, resize, window_for, zoom_for
-from ..core.data.masks import bounding_box
-from ..core.data.photos import rgb
+from ..core.data.masks import bounding_box, box_of
+from ..core.data.photos import Photo, rgb
 from ..core.errors import InputError
-from . import sockets
+from . import sockets, widgets
+from .sockets import Focus
 
 
 class MaskToBox(io.ComfyNode):
@@ -39,9 +41,8 @@ class FocusOnDefect(io.ComfyNode):
     goes past one latent cell for each photo pixel. With `focus` off, the whole frame is scaled to the model's area
     and keeps its shape.
 
-    Windows snap to a grid of a quarter of their side, so nearby masks share one. A target mask wider than the window
-    is an error: set `zoom` lower on the defect photo's node. Synthesize Defects and Generate Dataset zoom out for
-    such a mask themselves.
+    Windows snap to a grid of a quarter of their side, so nearby masks share one. A window with a `match` zooms
+    out if its mask is too wide for the real defect's zoom.
     """
 
     @classmethod
@@ -56,7 +57,7 @@ class FocusOnDefect(io.ComfyNode):
                 sockets.vae_input(),
                 io.Image.Input("photo", tooltip="A full-size photo."),
                 io.Mask.Input("mask", tooltip="The defect on that photo, or where one is to go."),
-                sockets.focus_input(),
+                widgets.focus(),
                 io.Float.Input(
                     "zoom",
                     default=0.0,
@@ -88,15 +89,18 @@ class FocusOnDefect(io.ComfyNode):
         mask: Tensor,
         focus: bool,
         zoom: float,
-        match: Window | None = None,
+        match: Focus | None = None,
     ) -> io.NodeOutput:
         pixels = sockets.one_image(photo, "photo")
         mask = sockets.one_mask(mask, "mask", pixels)
-        chosen = (
-            match.zoom if match else zoom_for(mask, window_side(model, vae), cell_side(vae), focus=focus, factor=zoom)
-        )
-        window = window_for(mask, chosen)
-        return io.NodeOutput(window.crop(pixels)[None], window.crop_mask(mask)[None].float(), window)
+        if match is None:
+            own_zoom = zoom_for(mask, window_side(model, vae), cell_side(vae), focus=focus, factor=zoom)
+            window = window_for(mask, own_zoom)
+        else:
+            window = target_window(box_of(mask), (mask.shape[0], mask.shape[1]), match.window.zoom)
+        contrast = SourcePatch(Photo.exact(pixels), mask).contrast
+        focused = Focus(window, contrast, reference_contrast=match.contrast if match else 0.0)
+        return io.NodeOutput(window.crop(pixels)[None], sockets.mask(window.crop_mask(mask)), focused)
 
 
 class PasteBack(io.ComfyNode):
@@ -105,8 +109,8 @@ class PasteBack(io.ComfyNode):
     defect. The change fades in from the mask's edge over at most 6 px, and the label is [what visibly
     changed](placing.md#checking-labels).
 
-    A line finer than the model can draw comes out as a wide, pale band. Synthesize Defects and Generate Dataset
-    gather that band's change back into the mask, up to the real defect's contrast.
+    A line finer than the model can draw comes out as a wide, pale band. If the window has a `match`, that band's
+    change is gathered back into the mask, up to the real defect's contrast.
     """
 
     @classmethod
@@ -129,6 +133,9 @@ class PasteBack(io.ComfyNode):
                     optional=True,
                     tooltip="A label in the window, as from Attention to Mask. Only it is pasted.",
                 ),
+                io.Image.Input(
+                    "pasted", optional=True, tooltip="For a Seeded Start: the image from Cut and Paste Defect."
+                ),
             ],
             outputs=[
                 io.Image.Output(display_name="image", tooltip="The photo with the defect."),
@@ -143,20 +150,37 @@ class PasteBack(io.ComfyNode):
         cls,
         photo: Tensor,
         mask: Tensor,
-        window: Window,
+        window: Focus,
         generated: Tensor,
         vae: Vae | None = None,
         label: Tensor | None = None,
+        pasted: Tensor | None = None,
     ) -> io.NodeOutput:
-        pixels, drawn = sockets.one_image(photo, "photo"), rgb(sockets.one_image(generated, "generated"))
-        if pixels.shape[:2] != window.photo_size:
-            raise InputError(
-                f"The photo is {pixels.shape[1]} x {pixels.shape[0]}, but the window was cut from one of "
-                f"{window.photo_size[1]} x {window.photo_size[0]}. Connect the photo that Focus on Defect was given."
-            )
-        untouched = window.crop(pixels) if vae is None else through_vae(vae, window.crop(pixels))
-        mask = sockets.one_mask(mask, "mask", pixels)
+        good = _photo_of(window.window, photo, "photo")
+        cutout = Cutout(
+            window.window,
+            good,
+            sockets.one_mask(mask, "mask", good),
+            contrast=window.reference_contrast,
+            pasted=None if pasted is None else _photo_of(window.window, pasted, "pasted"),
+        )
+        untouched = cutout.window.crop(cutout.start)
+        if vae is not None:
+            untouched = through_vae(vae, untouched)
+        drawn = rgb(sockets.one_image(generated, "generated"))
         if label is not None:
-            mask = mask & window.uncrop_mask(sockets.one_mask(label, "label", drawn, may_be_empty=True))
-        sample = refine_mask(pixels, paste_back(pixels, mask, window, resize(drawn, window.zoom.size), untouched), mask)
-        return io.NodeOutput(sample.pixels[None], sample.label[None].float())
+            label = sockets.one_mask(label, "label", drawn, may_be_empty=True)
+        output = ModelOutput(resize(drawn, cutout.window.zoom.size), untouched, label)
+        sample = refine_mask(good, *cutout.blend(output))
+        return io.NodeOutput(sample.pixels[None], sockets.mask(sample.label))
+
+
+def _photo_of(window: Window, images: Tensor, name: str) -> Tensor:
+    """One image, which must have the size of the photo that the window was cut from."""
+    pixels = sockets.one_image(images, name)
+    if pixels.shape[:2] != window.photo_size:
+        raise InputError(
+            f"{name} is {pixels.shape[1]} x {pixels.shape[0]}, but the window was cut from a photo of "
+            f"{window.photo_size[1]} x {window.photo_size[0]}. Connect the photo that Focus on Defect was given."
+        )
+    return pixels

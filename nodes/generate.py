@@ -1,20 +1,26 @@
 """Generate Dataset and Remake Sample: jobs that live on disk."""
 
+from typing import Any
+
 from comfy_api.latest import io, ui
 
 from ..core.comfy import directories
-from ..core.comfy.model import Checkpoint, Clip, Model, Vae, preferred_preset
-from ..core.data.manifest import MAX_SAMPLES, sample_range
+from ..core.comfy.model import Clip, Model, Vae
+from ..core.comfy.progress import in_editor
+from ..core.data.manifest import SampleRange
 from ..core.data.photos import read_photo
-from ..core.data.writer import CONTACT_SHEET, DatasetWriter, Export
-from ..core.pipeline import generation
-from ..core.pipeline.job import AUTO, MAX_SEED, Recipe, settings_for
-from . import sockets
+from ..core.data.writer import Export
+from ..core.pipeline.dataset_job import DatasetJob, open_dataset
+from ..core.pipeline.job import Job
+from ..core.pipeline.remake import StoredSample
+from . import method_choice, sockets, widgets
+from .sockets import ConfiguredSet
 
 
 class GenerateDataset(io.ComfyNode):
     """It holds no [dataset](datasets.md) in memory, so a job may be of any length. Other settings, photos or weights
-    into a used folder are refused. The folder cannot lie outside ComfyUI's output folder.
+    into a used folder are refused. The folder cannot lie outside ComfyUI's output folder. The `paste` method needs
+    no model.
     """
 
     @classmethod
@@ -26,30 +32,20 @@ class GenerateDataset(io.ComfyNode):
             description="Writes labelled samples of every defect type to disk as it makes them. Run it again to finish "
             "a job that was stopped, or with a higher count to add to one.",
             inputs=[
-                sockets.model_input(),
-                sockets.clip_input(),
-                sockets.vae_input(),
+                *sockets.checkpoint_inputs(),
                 sockets.set_input(),
-                *sockets.export_inputs(),
-                io.Int.Input("count", default=8, min=1, max=MAX_SAMPLES, tooltip="Samples of each defect type."),
-                io.Int.Input(
-                    "start", default=0, min=0, max=MAX_SAMPLES - 1, tooltip="The first one's index, to share a job out."
-                ),
-                io.Int.Input(
-                    "seed",
-                    default=0,
-                    min=0,
-                    max=MAX_SEED,
-                    control_after_generate=False,
-                    tooltip="The same inputs and seed give the same samples. A folder holds one seed's.",
-                ),
-                sockets.method_input(),
-                sockets.preset_input(AUTO),
-                sockets.steps_input(),
-                sockets.ago_steps_input("ago_steps"),
-                sockets.token_steps_input("token_steps"),
-                sockets.focus_input(),
-                sockets.check_input(),
+                *widgets.export(),
+                widgets.widget(SampleRange(), "count"),
+                widgets.widget(SampleRange(), "start"),
+                widgets.seed(changes_itself=False),
+                method_choice.method_widget(),
+                method_choice.preset_widget(),
+                method_choice.step_count_widget("steps"),
+                method_choice.step_count_widget("ago_steps"),
+                method_choice.step_count_widget("token_steps"),
+                widgets.focus(),
+                widgets.check_labels(),
+                method_choice.settings_input(),
             ],
             outputs=[
                 io.Image.Output(display_name="preview", tooltip="The dataset's contact sheet."),
@@ -60,17 +56,14 @@ class GenerateDataset(io.ComfyNode):
 
     @classmethod
     def fingerprint_inputs(cls, **_: object) -> float:
-        """Only the folder knows what is left to do."""
+        """Always run, since only the folder knows what is left to do."""
         return float("nan")
 
     @classmethod
     def execute(
         cls,
         *,
-        model: Model,
-        clip: Clip,
-        vae: Vae,
-        defect_set: Recipe,
+        defect_set: ConfiguredSet,
         folder: str,
         format: str,
         validation: float,
@@ -78,27 +71,28 @@ class GenerateDataset(io.ComfyNode):
         count: int,
         start: int,
         seed: int,
-        method: str,
-        preset: str,
-        steps: int,
-        ago_steps: int,
-        token_steps: int,
         focus: bool,
         check_labels: bool,
+        model: Model | None = None,
+        clip: Clip | None = None,
+        vae: Vae | None = None,
+        **choice: Any,
     ) -> io.NodeOutput:
-        settings = settings_for(method, steps, ago_steps, token_steps, preset, preferred_preset(model))
-        job = defect_set.job(object=object, seed=seed, focus=focus, settings=settings, check=check_labels)
+        checkpoint = sockets.checkpoint(model, clip, vae)
+        method = method_choice.chosen_method(checkpoint, **choice)
+        settings = defect_set.settings.changed(object=object, seed=seed, focus=focus, check=check_labels)
+        job = Job(defect_set.inputs, method, settings)
+        indexes = SampleRange().changed(count=count, start=start).indexes()
         path = directories.subfolder(directories.output_folder(), folder)
-        writer = DatasetWriter(path, defect_set.inputs, Export(format, validation), job.thing, job.augmentation)
-        checkpoint = Checkpoint(model, clip, vae)
-        summary = generation.generate(checkpoint, "from a workflow", writer, job, sample_range(start, count))
-        preview = sockets.image(read_photo(path / CONTACT_SHEET))
-        return io.NodeOutput(preview, summary, ui=ui.PreviewImage(preview))
+        writer = open_dataset(path, job, Export().changed(format=format, validation=validation))
+        summary = DatasetJob(writer, job, checkpoint, "from a workflow", in_editor(model)).generate(indexes)
+        preview = sockets.image(read_photo(summary.contact_sheet))
+        return io.NodeOutput(preview, str(summary), ui=ui.PreviewImage(preview))
 
 
 class RemakeSample(io.ComfyNode):
-    """It needs only the dataset, which keeps a copy of its inputs, and the model that made it. Other weights are
-    refused.
+    """It needs only the dataset, which keeps a copy of its inputs, and the model that made it, if one did.
+    Other weights are refused, and so is a dataset that another release drew differently.
     """
 
     @classmethod
@@ -109,11 +103,11 @@ class RemakeSample(io.ComfyNode):
             category="Flawsmith/Finishing",
             description="Makes one sample of a generated dataset again, from its line in the manifest.",
             inputs=[
-                sockets.model_input(),
-                sockets.clip_input(),
-                sockets.vae_input(),
-                sockets.folder_input(),
-                io.Int.Input("line", default=1, min=1, max=2**31, tooltip="In manifest.jsonl, counting from 1."),
+                *sockets.checkpoint_inputs(),
+                widgets.dataset_folder(),
+                io.Int.Input(
+                    "line", default=1, min=1, max=2**31, tooltip="The line of manifest.jsonl, counting from 1."
+                ),
             ],
             outputs=[
                 io.Image.Output(display_name="image", tooltip="The sample."),
@@ -122,7 +116,9 @@ class RemakeSample(io.ComfyNode):
         )
 
     @classmethod
-    def execute(cls, model: Model, clip: Clip, vae: Vae, folder: str, line: int) -> io.NodeOutput:
-        path = directories.subfolder(directories.output_folder(), folder)
-        made = generation.remake(Checkpoint(model, clip, vae), path, generation.manifest_line(path, line))
-        return io.NodeOutput(sockets.image(made.photo), made.label[None].float())
+    def execute(
+        cls, folder: str, line: int, model: Model | None = None, clip: Clip | None = None, vae: Vae | None = None
+    ) -> io.NodeOutput:
+        stored = StoredSample(directories.subfolder(directories.output_folder(), folder), line)
+        sample = stored.remake(sockets.checkpoint(model, clip, vae), in_editor(model))
+        return io.NodeOutput(sockets.image(sample.photo), sockets.mask(sample.label))

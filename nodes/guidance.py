@@ -7,38 +7,21 @@ import torch
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..core.comfy import sampling
+from ..core.comfy.guides import Guide
 from ..core.comfy.inpainting import MaskedLatents
 from ..core.comfy.model import Clip, Vae
 from ..core.comfy.prompt import Phrase
 from ..core.data.photos import rgb
 from ..core.diffusion.cells import latent_region
 from ..core.errors import InputError
-from ..core.methods.driftremover import guidance as host_guidance
-from ..core.methods.driftremover.guidance import Guide
-from ..core.methods.settings import DRIFT, DescentConfig
-from ..core.pipeline.job import DEFAULT_OBJECT, object_word
-from . import sockets
+from ..core.methods.driftremover import guidance as guides
+from ..core.methods.driftremover.config import DriftRemoverConfig
+from ..core.methods.driftremover.sampler import guided_sampler
+from ..core.pipeline.job import JobSettings
+from . import sockets, widgets
 
-
-def _descent_inputs(default: DescentConfig) -> list[io.Input]:
-    """The widgets are named as `DescentConfig`'s fields."""
-    return [
-        sockets.fraction_input("start", default.start, "Where it begins; 0.7 is timestep 300."),
-        sockets.fraction_input("end", default.end, "Where it ends; 0.4 is timestep 600."),
-        io.Int.Input("repeats", default=default.repeats, min=1, max=50, tooltip="The most moves before one step."),
-        io.Float.Input(
-            "threshold",
-            default=default.threshold,
-            min=0.0,
-            max=100.0,
-            step=0.001,
-            tooltip="The moves stop once the energy is under this.",
-        ),
-        io.Float.Input(
-            "strength", default=default.strength, min=0.0, max=100.0, step=0.05, tooltip="Scales each move. 0 is off."
-        ),
-    ]
+_PAPER = DriftRemoverConfig()
+_WHITE = 255  # the paper gives AAR's threshold as a grey level, and so does its widget
 
 
 def _guidance_output() -> io.Output:
@@ -61,14 +44,15 @@ class AttentionRefinement(io.ComfyNode):
             inputs=[
                 sockets.clip_input(),
                 io.String.Input("defect", default="crack", tooltip="The defect's token or word, alone."),
-                io.String.Input("good", default=DEFAULT_OBJECT, tooltip="The good part's token or word, alone."),
-                *_descent_inputs(DRIFT.aar),
-                io.Int.Input(
+                widgets.widget(JobSettings(), "object", name="good", help="The good part's token or word, alone."),
+                *widgets.all_widgets(_PAPER.aar),
+                widgets.widget(
+                    _PAPER,
                     "level",
-                    default=round(255 * DRIFT.level),
-                    min=0,
-                    max=255,
-                    tooltip="The refined mask is where both attention maps, scaled to 255, pass this.",
+                    default=round(_WHITE * _PAPER.mask_threshold),
+                    minimum=0,
+                    maximum=_WHITE,
+                    help="The refined mask is where both attention maps, scaled to 255, pass this.",
                 ),
                 sockets.guidance_input(),
             ],
@@ -79,9 +63,14 @@ class AttentionRefinement(io.ComfyNode):
     def execute(
         cls, *, clip: Clip, defect: str, good: str, level: int, guidance: Sequence[Guide] = (), **descent: Any
     ) -> io.NodeOutput:
-        phrases = (Phrase.of(clip, word, word) for word in (defect, object_word(good)))
-        guide = host_guidance.AttentionRefinement(DescentConfig(**descent), next(phrases), next(phrases), level / 255)
-        return io.NodeOutput(host_guidance.stacked(guidance, guide))
+        good = JobSettings().changed(object=good).object
+        guide = guides.AttentionRefinement(
+            descent=_PAPER.aar.changed(**descent),
+            defect=Phrase.of(clip, defect, defect),
+            good=Phrase.of(clip, good, good),
+            mask_threshold=_PAPER.changed(level=level / _WHITE).mask_threshold,
+        )
+        return io.NodeOutput((*guidance, guide))
 
 
 class PatternOptimization(io.ComfyNode):
@@ -100,7 +89,7 @@ class PatternOptimization(io.ComfyNode):
                     "real_masks",
                     tooltip="Their regions: boxes if the sampler's mask is a box, and outlines if it is an outline.",
                 ),
-                *_descent_inputs(DRIFT.apo),
+                *widgets.all_widgets(_PAPER.apo),
                 sockets.guidance_input(),
             ],
             outputs=[_guidance_output()],
@@ -110,12 +99,13 @@ class PatternOptimization(io.ComfyNode):
     def execute(
         cls, *, real: dict[str, Any], real_masks: Tensor, guidance: Sequence[Guide] = (), **descent: Any
     ) -> io.NodeOutput:
-        latents, masks = real["samples"].float().cpu(), sockets.masks_for(real_masks, "real_masks")
+        latents = real["samples"].float().cpu()
+        masks = sockets.masks_for(real_masks, "real_masks")
         if len(masks) != len(latents):
             raise InputError(f"There are {len(latents)} real latents and {len(masks)} masks. Give each its own.")
         cells = torch.stack([latent_region(mask, latents.shape[2:]).cells for mask in masks])
-        guide = host_guidance.PatternOptimization(DescentConfig(**descent), latents, cells)
-        return io.NodeOutput(host_guidance.stacked(guidance, guide))
+        guide = guides.PatternOptimization(_PAPER.apo.changed(**descent), latents, cells)
+        return io.NodeOutput((*guidance, guide))
 
 
 class GuidedSampler(io.ComfyNode):
@@ -145,5 +135,5 @@ class GuidedSampler(io.ComfyNode):
     @classmethod
     def execute(cls, vae: Vae, image: Tensor, coarse_mask: Tensor, guidance: Sequence[Guide] = ()) -> io.NodeOutput:
         pixels = rgb(sockets.one_image(image, "image"))
-        canvas = MaskedLatents.encode(vae, pixels[None], sockets.one_mask(coarse_mask, "coarse_mask", pixels)[None])
-        return io.NodeOutput(sampling.guided_sampler(canvas, guidance), {"samples": torch.zeros_like(canvas.latents)})
+        good = MaskedLatents.encode(vae, pixels[None], sockets.one_mask(coarse_mask, "coarse_mask", pixels)[None])
+        return io.NodeOutput(guided_sampler(good, guidance), {"samples": torch.zeros_like(good.latents)})

@@ -10,8 +10,9 @@ from ..core.comfy import capture
 from ..core.comfy.model import Checkpoint, Clip, Model, Vae
 from ..core.comfy.prompt import Phrase
 from ..core.diffusion.maps import PAPER_FACTORS
+from ..core.methods.attention_pictures import attention_pictures
 from ..core.methods.driftremover.label import attention_labels
-from ..core.methods.pictures import attention_pictures
+from ..core.settings import FRACTION_HELP
 from . import sockets
 
 RESOLUTIONS = {
@@ -23,6 +24,10 @@ RESOLUTIONS = {
     "1/8": (8,),
     "all": (1, 2, 4, 8),
 }
+
+
+def _at_input(default: float, tooltip: str) -> io.Input:
+    return io.Float.Input("at", default=default, min=0.0, max=1.0, step=0.01, tooltip=f"{tooltip} {FRACTION_HELP}")
 
 
 def _phrase_inputs(prompt_tooltip: str) -> list[io.Input]:
@@ -49,7 +54,7 @@ class CaptureAttention(io.ComfyNode):
                 sockets.model_input(),
                 sockets.clip_input(),
                 *_phrase_inputs("The text of the sampler's positive prompt."),
-                sockets.fraction_input("at", 1.0, "The last step up to this point is kept."),
+                _at_input(1.0, "The last step up to this point is kept."),
             ],
             outputs=[
                 io.Model.Output(tooltip="For the sampler. The image that it makes is unchanged."),
@@ -135,7 +140,7 @@ class ViewAttention(io.ComfyNode):
                 sockets.vae_input(),
                 io.Image.Input("images", tooltip="Real or generated. A small defect shows best in a focused window."),
                 *_phrase_inputs("What the images show."),
-                sockets.fraction_input("at", 0.8, "How much noise is added first."),
+                _at_input(0.8, "How much noise is added first."),
                 io.Int.Input(
                     "layer", default=11, min=0, max=127, tooltip="The self-attention layer. SD 1.5 has layers 0 to 15."
                 ),
@@ -152,6 +157,8 @@ class ViewAttention(io.ComfyNode):
     def execute(
         cls, *, model: Model, clip: Clip, vae: Vae, images: Tensor, prompt: str, word: str, at: float, layer: int
     ) -> io.NodeOutput:
-        checkpoint, phrase = Checkpoint(model, clip, vae), Phrase.of(clip, prompt, word)
+        checkpoint = Checkpoint(model, clip, vae)
+        phrase = Phrase.of(clip, prompt, word)
         pictures = [attention_pictures(checkpoint, image.float().cpu(), phrase, layer, at) for image in images]
-        return io.NodeOutput(*map(torch.stack, zip(*pictures, strict=True)))
+        heat_maps, components = zip(*pictures, strict=True)
+        return io.NodeOutput(torch.stack(heat_maps), torch.stack(components))

@@ -8,11 +8,11 @@ from comfy_api.latest import io, ui
 
 from ..core.comfy import directories, prompt_files
 from ..core.comfy.model import Conditioning, Model
-from ..core.comfy.progress import Progress
+from ..core.comfy.progress import in_editor
 from ..core.errors import InputError
 from ..core.methods.o2mag import ago
-from ..core.methods.settings import DEFAULT, O2MAGConfig
-from . import sockets
+from ..core.methods.o2mag.config import O2MAGConfig
+from . import sockets, widgets
 
 
 class OptimizePrompt(io.ComfyNode):
@@ -34,19 +34,10 @@ class OptimizePrompt(io.ComfyNode):
                     "positive", tooltip="The prompt to start from: a photo of a {object} with a {defect}."
                 ),
                 io.Conditioning.Input("negative", tooltip="The negative prompt that the sampler will use."),
-                sockets.ago_steps_input("steps"),
-                io.Float.Input(
-                    "learning_rate", default=DEFAULT.ago_rate, min=0.0, max=1.0, step=1e-4, tooltip="Adam's step size."
-                ),
-                io.Float.Input(
-                    "cfg",
-                    default=DEFAULT.guidance,
-                    min=1.0,
-                    max=30.0,
-                    step=0.1,
-                    tooltip="The sampler's guidance scale.",
-                ),
-                sockets.seed_input("Chooses each step's timestep and noise."),
+                widgets.widget(O2MAGConfig(), "ago_steps", name="steps"),
+                widgets.widget(O2MAGConfig(), "ago_rate", name="learning_rate"),
+                widgets.widget(O2MAGConfig(), "guidance", name="cfg"),
+                widgets.seed("Chooses each step's timestep and noise."),
             ],
             outputs=[io.Conditioning.Output(display_name="positive", tooltip="For the sampler's positive input only.")],
         )
@@ -64,20 +55,23 @@ class OptimizePrompt(io.ComfyNode):
         cfg: float,
         seed: int,
     ) -> io.NodeOutput:
-        settings, progress = O2MAGConfig(ago_steps=steps, ago_rate=learning_rate, guidance=cfg), Progress(model, steps)
-        return io.NodeOutput(
-            ago.optimise_prompt(
-                model, sockets.one_latent(latent), positive, negative, settings=settings, seed=seed, progress=progress
-            )
+        config = O2MAGConfig().changed(ago_steps=steps, ago_rate=learning_rate, guidance=cfg)
+        reference = sockets.one_latent(latent)
+        progress = in_editor(model, config.ago_steps)
+        optimised = ago.optimise_prompt(
+            model, reference, positive, negative, config=config, seed=seed, progress=progress
         )
+        return io.NodeOutput(optimised)
 
 
 def _name_input() -> io.Input:
-    return io.String.Input("name", default="flawsmith/prompt", tooltip="The file's, within ComfyUI's output folder.")
+    return io.String.Input(
+        "name", default="flawsmith/prompt", tooltip="The file's name, within ComfyUI's output folder."
+    )
 
 
 def _file(name: str) -> Path:
-    """The file is checked as well as its name, since it may be a link."""
+    """Resolve a prompt's name to its file. Both are checked, since the file may be a link."""
     root = directories.output_folder()
     stem = directories.subfolder(root, name.strip().removesuffix(prompt_files.SUFFIX))
     return directories.subfolder(root, f"{stem.relative_to(root)}{prompt_files.SUFFIX}")
@@ -120,7 +114,7 @@ class LoadPrompt(io.ComfyNode):
 
     @classmethod
     def fingerprint_inputs(cls, name: str | None) -> float:
-        """A linked name arrives as None."""
+        """Run again when the file changes. A linked name arrives as None, and then the node always runs."""
         with suppress(InputError, OSError):
             return _file(name or "").stat().st_mtime
         return float("nan")

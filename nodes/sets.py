@@ -10,8 +10,8 @@ from ..core.data import folders, memory, samples
 from ..core.data.photos import Photo
 from ..core.data.sets import MAX_REFERENCES, DefectSet, checked
 from ..core.errors import InputError
-from ..core.pipeline.job import Recipe
 from . import sockets
+from .sockets import ConfiguredSet
 
 _GOOD_FOLDER = "A folder of good photos, within ComfyUI's input folder."
 
@@ -21,13 +21,17 @@ def _path(text: str) -> Path | None:
 
 
 def _stamp(*texts: str | None) -> object:
-    """Changes whenever a file in these folders does. A linked input arrives as None, and may name any folder."""
+    """A value that changes whenever a file in these folders does, so that ComfyUI runs the node again.
+
+    A linked input arrives as None and may name any folder. NaN then makes the node run every time.
+    """
+    if None in texts:
+        return float("nan")
     try:
-        paths = [_path(text) for text in texts if text is not None]
-        stamps = [folders.stamp(path, directories.input_folder()) for path in paths if path]
+        paths = [_path(text) for text in texts if text]
+        return [folders.stamp(path, directories.input_folder()) for path in paths if path]
     except InputError:
         return float("nan")
-    return stamps if len(paths) == len(texts) else float("nan")
 
 
 class LoadDefectSet(io.ComfyNode):
@@ -78,14 +82,16 @@ class LoadDefectSet(io.ComfyNode):
 
     @classmethod
     def execute(cls, folder: str, good_folder: str, defect: str, types: str, references: int) -> io.NodeOutput:
-        path, good, fence = _path(folder), _path(good_folder), directories.input_folder()
+        path = _path(folder)
+        good = _path(good_folder)
+        fence = directories.input_folder()
         if path:
             found = folders.find_set(path, name=defect, types=folders.type_list(types), good=good, fence=fence)
         else:
             found = samples.sample_set()
             found = DefectSet(found.defects, folders.good_photos(good, fence)) if good else found
         inputs = checked(found, references)
-        return io.NodeOutput(Recipe(inputs), inputs.summary(), ui=ui.PreviewText(inputs.summary()))
+        return io.NodeOutput(ConfiguredSet(inputs), inputs.summary(), ui=ui.PreviewText(inputs.summary()))
 
 
 class MakeDefectSet(io.ComfyNode):
@@ -121,10 +127,12 @@ class MakeDefectSet(io.ComfyNode):
         defect: str,
         good_folder: str,
         good_photos: Tensor | None = None,
-        add_to: Recipe | None = None,
+        add_to: ConfiguredSet | None = None,
     ) -> io.NodeOutput:
-        recipe, name = add_to or Recipe(DefectSet({}, [])), defect.strip() or folders.DEFAULT_NAME
-        known, good = recipe.inputs.defects.get(name, []), list(recipe.inputs.good)
+        earlier = add_to or ConfiguredSet(DefectSet({}, []))
+        name = defect.strip() or folders.DEFAULT_NAME
+        known = earlier.inputs.defects.get(name, [])
+        good = list(earlier.inputs.good)
         masks = sockets.mask_each(defect_masks, "defect_masks", defect_photos, shared=False)
         added = memory.real_defects(defect_photos, masks, Photo.of, len(known) + 1)
         if path := _path(good_folder):
@@ -133,4 +141,5 @@ class MakeDefectSet(io.ComfyNode):
             good += memory.good_photos(good_photos, Photo.of, len(good) + 1)
         if not good:
             raise InputError("The set has no good photos. Connect some, or name their folder.")
-        return io.NodeOutput(recipe.changed(defects={**recipe.inputs.defects, name: [*known, *added]}, good=good))
+        defects = {**earlier.inputs.defects, name: [*known, *added]}
+        return io.NodeOutput(earlier.with_inputs(defects=defects, good=good))

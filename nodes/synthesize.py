@@ -1,26 +1,30 @@
 """Synthesize Defects: a whole method in one node."""
 
+from typing import Any
+
 import torch
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..core.comfy.model import Checkpoint, Clip, Model, Vae, preferred_preset
-from ..core.compositing.check import tally
+from ..core.comfy.model import Clip, Model, Vae
+from ..core.comfy.progress import in_editor
+from ..core.compositing import check
 from ..core.data import memory
+from ..core.data.manifest import SampleRange
 from ..core.data.photos import Photo
 from ..core.data.sets import DefectSet
 from ..core.errors import InputError
-from ..core.methods.settings import DRIFT
-from ..core.pipeline.job import METHODS, Job, Placement, settings_for
-from ..core.pipeline.synthesizer import Synthesizer
-from . import sockets
+from ..core.pipeline.job import Job, JobSettings
+from ..core.pipeline.pipeline import Pipeline, sample_ids
+from ..core.pipeline.tally import Tally
+from . import method_choice, sockets, widgets
 
 MAX_BATCH_PIXELS = 500_000_000  # 8 GB of images and labels
 
 
 class SynthesizeDefects(io.ComfyNode):
-    """`method` is [O2MAG or DriftRemover](choosing.md); the second learns its good token from the first 8 good photos,
-    and saves no token. Every sample keeps three promises:
+    """[Choosing a method](choosing.md) compares the methods, and `paste` needs no model. DriftRemover learns its good
+    token from the first 8 good photos, and saves no token. Every sample keeps three promises:
 
     1. It has its good photo's size, and is grey if that was grey. Every pixel outside its label is that photo's own.
     2. Its label is 0 or 1, is not empty, and covers a change that is really there.
@@ -38,29 +42,28 @@ class SynthesizeDefects(io.ComfyNode):
             category="Flawsmith",
             description="Draws one real defect onto photos of good parts, and labels every changed pixel.",
             inputs=[
-                sockets.model_input(),
-                sockets.clip_input(),
-                sockets.vae_input(),
+                *sockets.checkpoint_inputs(),
                 io.Image.Input("defect_photo", tooltip="One photo of a real defect."),
                 io.Mask.Input("defect_mask", tooltip="The defect on that photo. For driftremover a box will do."),
                 io.Image.Input(
                     "good_photos", tooltip="Good parts, taken at the defect photo's scale. They are used in turn."
                 ),
                 io.String.Input("defect", default="crack", tooltip="A word or two for the defect."),
-                sockets.object_input(),
-                io.Int.Input("count", default=4, min=1, max=4096, tooltip="How many samples to make."),
-                sockets.seed_input("The same inputs and seed give the same samples."),
-                sockets.steps_input(),
-                sockets.ago_steps_input("ago_steps"),
-                sockets.focus_input(),
-                sockets.method_input(optional=True),
-                sockets.token_steps_input("token_steps", optional=True),
-                sockets.preset_input("paper", optional=True),
-                sockets.check_input(optional=True),
+                widgets.object_word(),
+                widgets.widget(SampleRange(), "count", default=4, maximum=4096, help="How many samples to make."),
+                widgets.seed(),
+                method_choice.step_count_widget("steps"),
+                method_choice.step_count_widget("ago_steps"),
+                widgets.focus(),
+                method_choice.method_widget(optional=True),
+                method_choice.step_count_widget("token_steps", optional=True),
+                method_choice.preset_widget(optional=True),
+                widgets.check_labels(optional=True),
                 io.Mask.Input(
                     "allowed", optional=True, tooltip="Where defects may go, on every good photo or on each."
                 ),
                 io.Mask.Input("target_masks", optional=True, tooltip="Exactly where they go. These are used in turn."),
+                method_choice.settings_input(),
             ],
             outputs=[
                 io.Image.Output(display_name="images", tooltip="Full-size photos, each with a new defect."),
@@ -73,9 +76,6 @@ class SynthesizeDefects(io.ComfyNode):
     def execute(
         cls,
         *,
-        model: Model,
-        clip: Clip,
-        vae: Vae,
         defect_photo: Tensor,
         defect_mask: Tensor,
         good_photos: Tensor,
@@ -83,16 +83,16 @@ class SynthesizeDefects(io.ComfyNode):
         object: str,
         count: int,
         seed: int,
-        steps: int,
-        ago_steps: int,
         focus: bool,
-        method: str = METHODS[0],
-        token_steps: int = DRIFT.tokens.steps,
-        preset: str = "paper",
         check_labels: bool = True,
         allowed: Tensor | None = None,
         target_masks: Tensor | None = None,
+        model: Model | None = None,
+        clip: Clip | None = None,
+        vae: Vae | None = None,
+        **choice: Any,
     ) -> io.NodeOutput:
+        indexes = SampleRange().changed(count=count).indexes()
         height, width, channels = good_photos.shape[1:]
         if count * height * width > MAX_BATCH_PIXELS:
             raise InputError(
@@ -107,10 +107,16 @@ class SynthesizeDefects(io.ComfyNode):
             sockets.within(memory.good_photos(good_photos, Photo.exact), allowed),
             memory.mask_files(targets, "target mask"),
         )
-        settings = settings_for(method, steps, ago_steps, token_steps, preset, preferred_preset(model))
-        job = Job(object, seed, focus, settings, Placement("masks") if targets else Placement(), check=check_labels)
-        synthesizer = Synthesizer(Checkpoint(model, clip, vae), inputs, job)
-        images, labels = torch.empty(count, height, width, channels), torch.empty(count, height, width)
-        for made in synthesizer.samples([(defect, index) for index in range(count)]):
-            images[made.index], labels[made.index] = made.photo.pixels(), made.label
-        return io.NodeOutput(images, labels, tally(synthesizer.rejected))
+        settings = JobSettings().changed(object=object, seed=seed, focus=focus, check=check_labels)
+        if targets:
+            settings = settings.changed(shape="masks")
+        checkpoint = sockets.checkpoint(model, clip, vae)
+        job = Job(inputs, method_choice.chosen_method(checkpoint, **choice), settings)
+
+        images = torch.empty(count, height, width, channels)
+        labels = torch.empty(count, height, width)
+        tally = Tally()
+        for sample in Pipeline(job, checkpoint, in_editor(model)).samples(sample_ids([defect], indexes), tally):
+            images[sample.index] = sample.photo.pixels()
+            labels[sample.index] = sample.label
+        return io.NodeOutput(images, labels, check.tally(tally.rejected))

@@ -5,15 +5,16 @@ from torch import Tensor
 
 from ..core.comfy import embeddings
 from ..core.comfy.model import Checkpoint, Clip, Model, Vae
-from ..core.comfy.progress import Progress
+from ..core.comfy.progress import in_editor
 from ..core.data import memory
 from ..core.data.photos import Photo
 from ..core.data.sets import DefectSet
-from ..core.methods.driftremover.token_learning import GOOD_PHOTOS, Lessons
-from ..core.methods.pictures import loss_plot
-from ..core.methods.settings import DRIFT, DriftRemoverConfig, TextualInversionConfig
-from ..core.pipeline.job import DEFAULT_OBJECT, Job
-from . import sockets
+from ..core.methods.driftremover.config import TextualInversionConfig
+from ..core.methods.driftremover.loss_plot import loss_plot
+from ..core.methods.driftremover.tokens import GOOD_PHOTOS, TokenPair
+from ..core.methods.interface import Setup
+from ..core.pipeline.job import JobSettings
+from . import sockets, widgets
 
 
 class LearnDefectToken(io.ComfyNode):
@@ -37,30 +38,19 @@ class LearnDefectToken(io.ComfyNode):
                 io.Image.Input("defect_photos", tooltip="One or more photos of one type of defect."),
                 io.Mask.Input("defect_masks", tooltip="A mask or a box on each defect photo, in the same order."),
                 io.String.Input("defect", default="crack", tooltip="The word that the defect's token starts from."),
-                io.String.Input("object", default=DEFAULT_OBJECT, tooltip="The word that the good token starts from."),
+                widgets.widget(JobSettings(), "object", help="The word that the good token starts from."),
                 io.String.Input(
                     "name",
                     default="my_defect",
                     tooltip="Saved as NAME and NAME_good. A name that is taken gets a number: nothing is replaced.",
                 ),
-                sockets.token_steps_input("steps", least=1),
-                io.Float.Input(
-                    "learning_rate",
-                    default=DRIFT.tokens.rate,
-                    min=0.0,
-                    max=1.0,
-                    step=1e-5,
-                    tooltip=f"AdamW's step size, which is multiplied by the batch size of {DRIFT.tokens.batch}.",
+                widgets.widget(
+                    TextualInversionConfig(), "steps", minimum=1, help="The optimiser steps for each token."
                 ),
-                io.Int.Input(
-                    "vectors",
-                    default=DRIFT.tokens.vectors,
-                    min=1,
-                    max=16,
-                    tooltip="Places that a token takes in a prompt.",
-                ),
-                sockets.seed_input("Chooses each step's pictures, timesteps and noise."),
-                sockets.focus_input(),
+                widgets.widget(TextualInversionConfig(), "rate", name="learning_rate"),
+                widgets.widget(TextualInversionConfig(), "vectors"),
+                widgets.seed("Chooses each step's pictures, timesteps and noise."),
+                widgets.focus(),
                 io.Image.Input(
                     "good_photos",
                     optional=True,
@@ -97,17 +87,19 @@ class LearnDefectToken(io.ComfyNode):
         good_photos: Tensor | None = None,
     ) -> io.NodeOutput:
         embeddings.require_name(name)
-        real = memory.real_defects(
-            defect_photos, sockets.mask_each(defect_masks, "defect_masks", defect_photos, shared=False), Photo.exact
-        )
-        inputs = DefectSet({defect: real}, [] if good_photos is None else memory.good_photos(good_photos, Photo.exact))
-        settings = DriftRemoverConfig(tokens=TextualInversionConfig(steps=steps, rate=learning_rate, vectors=vectors))
-        job, progress = Job(object, focus=focus, settings=settings), Progress(model, steps * (1 + bool(inputs.good)))
-        lessons = Lessons(Checkpoint(model, clip, vae), inputs, defect, job, seed, progress)
-        wanted = {name: lessons.learn_defect} | ({name + embeddings.GOOD: lessons.learn_good} if inputs.good else {})
-        curves = {}
-        for stem, learn in wanted.items():
-            token = learn()
-            curves[embeddings.store(clip, token.vectors, stem)] = token.losses.tolist()
+        config = TextualInversionConfig().changed(steps=steps, rate=learning_rate, vectors=vectors)
+        object = JobSettings().changed(object=object).object
+        masks = sockets.mask_each(defect_masks, "defect_masks", defect_photos, shared=False)
+        good = [] if good_photos is None else memory.good_photos(good_photos, Photo.exact)
+        inputs = DefectSet({defect: memory.real_defects(defect_photos, masks, Photo.exact)}, good)
+        progress = in_editor(model, 2 * steps if good else steps)
+        tokens = TokenPair(Setup(inputs, object, focus, Checkpoint(model, clip, vae), progress), defect, config, seed)
+
+        defect_token = embeddings.store(clip, tokens.defect.vectors, name)
+        curves = {defect_token: tokens.defect.losses.tolist()}
+        good_token = object
+        if good:
+            good_token = embeddings.store(clip, tokens.good.vectors, name + embeddings.GOOD)
+            curves[good_token] = tokens.good.losses.tolist()
         plot = loss_plot(curves)[None]
-        return io.NodeOutput(*[*curves, job.thing][:2], plot, ui=ui.PreviewImage(plot))
+        return io.NodeOutput(defect_token, good_token, plot, ui=ui.PreviewImage(plot))

@@ -9,9 +9,10 @@ from models import encoded, random, relative_error
 from flawsmith.core.comfy import passes, sandbox, stock
 from flawsmith.core.comfy.model import training_sigmas
 from flawsmith.core.data import samples
-from flawsmith.core.methods.o2mag import ago
-from flawsmith.core.pipeline import synthesizer
-from flawsmith.core.pipeline.job import Job, settings_for
+from flawsmith.core.methods import METHODS
+from flawsmith.core.methods.o2mag import O2MAG, ago, generator
+from flawsmith.core.pipeline.job import Job, JobSettings
+from flawsmith.core.pipeline.pipeline import Pipeline, sample_ids
 from flawsmith.tools.benchmarks import literal
 from flawsmith.tools.benchmarks.full_size import random_weights
 
@@ -70,11 +71,9 @@ def test_agos_gradient_with_a_lora_loaded_and_offloaded(weights, true_gradient, 
         offload()
 
 
-def images(checkpoint, settings, count):
-    job = Job(samples.OBJECT, settings=settings, check=False)
-    made = synthesizer.Synthesizer(checkpoint, samples.sample_set(), job).samples(
-        [(samples.NAME, n) for n in range(count)]
-    )
+def images(checkpoint, method, count):
+    job = Job(samples.sample_set(), method, JobSettings(object=samples.OBJECT, check=False))
+    made = Pipeline(job, checkpoint).samples(sample_ids([samples.NAME], range(count)))
     return sorted(made, key=lambda sample: sample.index)
 
 
@@ -88,20 +87,21 @@ def difference(first, second):
 
 @pytest.mark.parametrize("method", ["o2mag", "driftremover"])
 def test_a_full_size_job_is_the_same_offloaded(weights, offload, method, cache, monkeypatch):
-    checkpoint, settings = stock.checkpoint_from(weights), settings_for(method, 3, 2, 1)
-    loaded = images(checkpoint, settings, 1)
+    checkpoint, kind = stock.checkpoint_from(weights), METHODS[method]
+    method = kind(kind.defaults().taking({"steps": 3, "ago_steps": 2, "token_steps": 1}))
+    loaded = images(checkpoint, method, 1)
     offload()
     monkeypatch.setenv("FLAWSMITH_CACHE", str(cache / "again"))
-    assert difference(loaded, images(checkpoint, settings, 1)) < 4
+    assert difference(loaded, images(checkpoint, method, 1)) < 4
 
 
 @pytest.mark.parametrize("preset", ["paper", "fast"])
 def test_the_sandbox_draws_alike_in_a_batch_and_in_half_precision(preset, monkeypatch):
-    settings = settings_for("o2mag", 10, 0, 0, preset)
-    together = images(sandbox.load(), settings, 4)
+    method = O2MAG.preset(preset).changed(steps=10, ago_steps=0)
+    together = images(sandbox.load(), method, 4)
     for dtype, limit in ((torch.float16, 2), (torch.bfloat16, 8)):
         checkpoint = sandbox.load()
         checkpoint.model.model.diffusion_model.to(dtype).dtype = dtype
-        assert difference(together, images(checkpoint, settings, 4)) < limit
-    monkeypatch.setattr(synthesizer, "batches_pay", lambda _: False)
-    assert difference(together, images(sandbox.load(), settings, 4)) < 1
+        assert difference(together, images(checkpoint, method, 4)) < limit
+    monkeypatch.setattr(generator, "batches_pay", lambda _: False)
+    assert difference(together, images(sandbox.load(), method, 4)) < 1

@@ -45,3 +45,10 @@ class Batcher:
             # This comes after the except block, in which the error still holds the batch's tensors.
             comfy.model_management.soft_empty_cache()
         return results
+
+
+def free_device() -> torch.device:
+    """ComfyUI's device, with 2 GB made free for a network that ComfyUI does not manage."""
+    device = comfy.model_management.get_torch_device()
+    comfy.model_management.free_memory(2**31, device)
+    return device

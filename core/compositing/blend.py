@@ -1,7 +1,5 @@
 """Blends a generated window back into its photo, so that only the pixels under the mask change."""
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 from scipy import ndimage

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-import torch.nn.functional as F
+from kornia.geometry.transform import warp_affine
 from numpy.random import Generator
 from torch import Tensor
 
+from ..settings import Settings, setting
 from .photos import Photo
 
-MAX_SHIFT, MAX_ROTATION = 0.5, 180.0
 _BAND = 512  # rows resampled at once, which bounds the memory that a large photo takes
 
 
@@ -27,39 +27,62 @@ class Move:
     right: float = 0.0
 
     def photo(self, photo: Photo) -> Photo:
-        """What comes into the frame is the photo's mirror image. Without a rotation, no pixel is resampled."""
+        """Move a photo. Its mirror image fills what comes into the frame. Only a rotation resamples pixels."""
         if self == Move():
             return photo
         mode = "bicubic" if self.degrees else "nearest"
-        return replace(photo, array=np.concatenate([*map(photo.quantize, self._bands(photo.pixels(), mode, True))]))
+        bands = self._warp_in_bands(photo.pixels(), mode, "reflection")
+        return replace(photo, array=np.concatenate([photo.quantize(band) for band in bands]))
 
     def mask(self, mask: Tensor) -> Tensor:
+        """Move a mask as its photo is moved. What comes into the frame is not in the mask."""
         if self == Move():
             return mask
-        return torch.cat([band[..., 0] > 0.49 for band in self._bands(mask[..., None].float(), "bilinear", False)])
+        bands = self._warp_in_bands(mask[..., None].float(), "bilinear", "zeros")
+        return torch.cat([band[..., 0] > 0.49 for band in bands])
 
-    def _bands(self, pixels: Tensor, mode: str, mirror: bool) -> Iterator[Tensor]:
+    def _matrix(self, height: int, width: int) -> Tensor:
+        """The 2 x 3 matrix that takes a pixel's (x, y) to its new place."""
+        cos = math.cos(math.radians(self.degrees))
+        sin = math.sin(math.radians(self.degrees))
+        flips = torch.tensor([-1.0 if self.flip_horizontal else 1.0, -1.0 if self.flip_vertical else 1.0])
+        linear = torch.tensor([[cos, sin], [-sin, cos]]) * flips
+        centre = torch.tensor([width - 1, height - 1]) / 2
+        shift = torch.tensor([round(self.right * width), round(self.down * height)])
+        return torch.column_stack([linear, centre + shift - linear @ centre])
+
+    def _warp_in_bands(self, pixels: Tensor, mode: str, padding: str) -> Iterator[Tensor]:
         height, width = pixels.shape[:2]
-        cos, sin = math.cos(math.radians(self.degrees)), math.sin(math.radians(self.degrees))
-        flips = torch.tensor([-2 if self.flip_horizontal else 2, -2 if self.flip_vertical else 2])
-        x = torch.arange(width) - (width - 1) / 2 - round(self.right * width)
-        for y in (torch.arange(height) - (height - 1) / 2 - round(self.down * height))[:, None].split(_BAND):
-            grid = torch.stack([(cos * x - sin * y) / width, (sin * x + cos * y) / height], dim=2) * flips
-            padding = "reflection" if mirror else "zeros"
-            yield F.grid_sample(pixels.permute(2, 0, 1)[None], grid[None], mode, padding, False)[0].permute(1, 2, 0)
+        for rows in torch.arange(height).tensor_split(math.ceil(height / _BAND)):
+            matrix = self._matrix(height, width)
+            matrix[1, 2] -= rows[0]
+            band = warp_affine(pixels.permute(2, 0, 1)[None], matrix[None], (len(rows), width), mode, padding)
+            yield band[0].permute(1, 2, 0)
 
 
-@dataclass(frozen=True)
-class Augmentation:
-    """`shift` is the most, as a share of each side, and `rotate` the most in degrees, either way."""
+class Augmentation(Settings):
+    """The ranges from which each sample's `Move` is drawn."""
 
-    flip_horizontal: bool = False
-    flip_vertical: bool = False
-    shift: float = 0.0
-    rotate: float = 0.0
+    flip_horizontal: bool = setting(False, "Mirror half of the good photos left to right.")
+    flip_vertical: bool = setting(False, "Mirror half of the good photos top to bottom.")
+    shift: float = setting(
+        0.0, "Shift each good photo by up to this share of each side.", minimum=0.0, maximum=0.5, step=0.01
+    )
+    rotate: float = setting(
+        0.0, "Turn each good photo by up to this many degrees, either way.", minimum=0.0, maximum=180.0, step=1.0
+    )
 
     def draw(self, rng: Generator) -> Move:
-        across, over, turn, down, right = rng.uniform(-1, 1, 5).tolist()
-        flips = self.flip_horizontal and across > 0, self.flip_vertical and over > 0
-        amounts = turn * self.rotate, down * self.shift, right * self.shift
-        return Move(*flips, *(round(amount, 4) + 0.0 for amount in amounts))
+        horizontal, vertical, turn, down, right = rng.uniform(-1, 1, 5).tolist()
+        return Move(
+            flip_horizontal=self.flip_horizontal and horizontal > 0,
+            flip_vertical=self.flip_vertical and vertical > 0,
+            degrees=_rounded(turn * self.rotate),
+            down=_rounded(down * self.shift),
+            right=_rounded(right * self.shift),
+        )
+
+
+def _rounded(amount: float) -> float:
+    """Round for the manifest. Adding 0.0 turns a negative zero into a plain one."""
+    return round(amount, 4) + 0.0

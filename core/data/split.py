@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 TRAIN, VAL = "train", "val"
-DEFAULT_VALIDATION, MAX_VALIDATION = 0.2, 0.9
 
 
 def splits(digests: Sequence[str], validation: float) -> list[str]:

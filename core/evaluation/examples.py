@@ -25,7 +25,7 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    """`image` is (3, H, W) bytes. A good photo has no `defect`, and an empty label."""
+    """A labelled picture, whose `image` is (3, H, W) bytes. A good photo has no `defect`, and an empty label."""
 
     name: str
     defect: str
@@ -36,7 +36,7 @@ class Example:
 
     @classmethod
     def of(cls, name: str, defect: str, photo: Photo, label: Tensor | None, side: int, **rest: str) -> "Example":
-        """Scaled down, if its longer side is over `side`. A defect keeps at least a pixel."""
+        """Scale a photo down if its longer side is over `side`. A defect keeps at least one pixel."""
         pixels = rgb(photo.pixels()).permute(2, 0, 1)
         size = [max(1, round(whole * min(1, side / max(photo.size)))) for whole in photo.size]
         if list(photo.size) != size:
@@ -50,51 +50,56 @@ class Example:
 
 @dataclass(frozen=True)
 class Generated:
-    """A dataset's examples, and what it was made from, which must never be scored."""
+    """A dataset's examples, and the digests of the photos that it was made from, which must never be scored."""
 
     examples: list[Example]
     digests: Collection[str]
-    names: Collection[str]  # of references, where the dataset has no digests of them
 
 
 def generated(folder: Path, side: int) -> Generated:
-    lines, settings = list(manifest.lines(folder)), manifest.settings(folder) or {}
+    """Read a generated dataset of any format."""
+    lines = list(manifest.lines(folder))
     if not lines:
         raise InputError(f"{folder} holds no generated samples. Give the folder that has {manifest.MANIFEST} in it.")
+    settings = manifest.settings(folder)
+    if settings is None:
+        raise InputError(f"{folder} lacks {manifest.SETTINGS}, which says what it was made from. Restore that file.")
     examples = []
-    for line in _spread(lines):
+    for line in _subset(lines):
         photo = read_photo(manifest.inside(folder, line["image"]))
         label = read_mask(manifest.inside(folder, line["mask"]), photo)
-        rest = {"split": line.get("split", TRAIN), "reference": line.get("reference", "")}
+        rest = {"split": line["split"], "reference": line.get("reference", "")}
         examples.append(Example.of(line["image"], line["defect"], photo, label, side, **rest))
-    for good in _spread(settings.get("good", [])):
+    for good in _subset(settings["good"]):
         photo = read_photo(manifest.inside(folder, good["image"]))
         examples.append(Example.of(good["image"], "", photo, None, side, split=good["split"]))
-    references = [Path(real["image"]).stem for found in settings.get("defects", {}).values() for real in found]
-    digests = {*references, *(good["digest"] for good in settings.get("good", []))}
-    return Generated(examples, digests, () if settings else {line["reference"] for line in lines})
+    references = [Path(real["image"]).stem for found in settings["defects"].values() for real in found]
+    digests = {*references, *(good["digest"] for good in settings["good"])}
+    return Generated(examples, digests)
 
 
-def real(inputs: DefectSet, side: int, digests: Collection[str], names: Collection[str] = ()) -> list[Example]:
-    """The photos of a checked set, less those with these digests or names. One photo's masks make one label."""
+def real(inputs: DefectSet, side: int, digests: Collection[str]) -> list[Example]:
+    """Read the photos of a checked set, less those with these digests. All masks of one photo make one label."""
     marks = defaultdict(list)
     for kind, found in inputs.defects.items():
         for defect in found:
-            if defect.photo_digest not in digests and Path(defect.name).name not in names:
+            if defect.photo_digest not in digests:
                 marks[defect.photo_digest].append((kind, defect))
     examples = []
     for found_on_photo in marks.values():
-        (kind, first), read = found_on_photo[0], [defect.read() for _, defect in found_on_photo]
-        examples.append(Example.of(first.name, kind, read[0][0], torch.stack([mask for _, mask in read]).any(0), side))
+        kind, first = found_on_photo[0]
+        photos, masks = zip(*(defect.read() for _, defect in found_on_photo), strict=True)
+        examples.append(Example.of(first.name, kind, photos[0], torch.stack(masks).any(0), side))
     if not examples:
         raise InputError(
             "Every real defect was a reference for this dataset, so none is left to score. "
             "Give other photos, or generate from fewer references."
         )
     unseen = [photo for photo in inputs.good if photo.digest not in digests]
-    return examples + [Example.of(photo.name, "", photo.read(), None, side) for photo in _spread(unseen)]
+    return examples + [Example.of(photo.name, "", photo.read(), None, side) for photo in _subset(unseen)]
 
 
-def _spread(items: Sequence[Item]) -> list[Item]:
+def _subset(items: Sequence[Item]) -> list[Item]:
+    """Keep up to `MAX_EXAMPLES` of the items, chosen at random but always the same, in their order."""
     order = torch.randperm(len(items), generator=torch.Generator().manual_seed(0))[:MAX_EXAMPLES]
     return [items[number] for number in sorted(order.tolist())]

@@ -159,7 +159,7 @@ class Method(ABC, Generic[Config]):
         """The method with one preset's settings."""
         if name == AUTO:
             preferred = checkpoint.preferred_preset if checkpoint else None
-            name = preferred if preferred in cls.presets else PAPER
+            name = preferred if preferred and preferred in cls.presets else PAPER
         if name not in cls.presets:
             raise InputError(f"{cls.name} has no preset {name!r}. Choose {' or '.join([AUTO, *cls.presets])}.")
         config: Any = cls.presets[name]

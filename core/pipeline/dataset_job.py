@@ -12,6 +12,7 @@ from ..data import manifest
 from ..data.writer import CONTACT_SHEET, DatasetWriter, Export
 from ..errors import InputError
 from ..methods import METHODS
+from ..methods.interface import ModelKind
 from ..progress import Progress
 from .job import Job, algorithm_versions
 from .pipeline import Pipeline, SampleId, sample_ids
@@ -55,7 +56,7 @@ def require_current_algorithm(folder: Path, record: Mapping[str, Any]) -> None:
 
 
 def open_dataset(folder: Path, job: Job, export: Export) -> DatasetWriter:
-    """A writer for the job's samples. It needs no model, so a folder that cannot be used is refused before one loads."""
+    """A writer for the job's samples. It needs no model, so a wrong folder is refused before one is loaded."""
     require_current_algorithm(folder, manifest.settings(folder) or {})
     return DatasetWriter(folder, job.inputs, export, job.settings.object, job.settings.augmentation)
 
@@ -78,7 +79,8 @@ class DatasetJob:
         self._pipeline = Pipeline(replace(job, inputs=writer.inputs), checkpoint, progress, writer.usable)
         shared = self._pipeline.generator.model_record() | job.record()
         writer.describe(shared)
-        self._record = shared | {"checkpoint": checkpoint_name}
+        used_model = job.method.model is not ModelKind.NONE
+        self._record = shared | {"checkpoint": checkpoint_name if used_model else None}
         self._existing = 0
 
     def generate(self, indexes: range) -> Summary:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ..comfy.model import Checkpoint
 
 ALGORITHM = 2
-"""The version of placing, blending and checking. Raise it with any change that alters a sample by more than rounding."""
+"""The version of placing, blending and checking. Raise it whenever a sample changes by more than rounding."""
 
 DEFAULT_OBJECT = "part"
 

@@ -23,7 +23,9 @@ class StoredSample:
     def __init__(self, folder: Path, number: int) -> None:
         line = next(islice(manifest.lines(folder), number - 1, None), None) if number > 0 else None
         if line is None:
-            raise InputError(f"{folder / manifest.MANIFEST} has no line {number}. Give a dataset, and one of its lines.")
+            raise InputError(
+                f"{folder / manifest.MANIFEST} has no line {number}. Give a dataset, and one of its lines."
+            )
         settings = manifest.settings(folder)
         if "method" not in line or settings is None:
             raise InputError(f"{folder} does not hold the settings and inputs that line {number} was generated from.")

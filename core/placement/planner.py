@@ -217,10 +217,7 @@ class Planner:
         mask = move.mask(fit(self._users_mask(key, position), moved.photo.size, "A target mask"))
         if moved.allowed is not None:
             mask = mask & moved.allowed
-        if not mask.any():
-            return None
-        outline = Outline(mask)
-        return TargetMask(outline.mask, outline.box, outline, outline.pose)
+        return TargetMask.in_place(mask) if mask.any() else None
 
     def _search(
         self,

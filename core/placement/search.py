@@ -83,6 +83,12 @@ class TargetMask:
         tight = slice(box[0].start + top, box[0].start + bottom), slice(box[1].start + left, box[1].start + right)
         return cls(mask[top:bottom, left:right], tight, outline, warp)
 
+    @classmethod
+    def in_place(cls, mask: Tensor) -> "TargetMask":
+        """A mask on a whole photo, exactly where it is."""
+        outline = Outline(mask)
+        return cls(outline.mask, outline.box, outline, outline.pose)
+
     def within(self, box: Box) -> Tensor:
         """Return the mask as it lies in another box of the photo."""
         return onto(self.mask, self.box, box)

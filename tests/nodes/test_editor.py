@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from checkout import published
-from comfy_server import WORKFLOWS, serving, workflow
+from comfy_server import RELEASE_0_3_0, WORKFLOWS, serving, workflow
 from editor import opened
 from PIL import Image
 from playwright.sync_api import expect
@@ -51,6 +51,22 @@ def test_a_workflow_opens_runs_and_shows_an_image(editor, name):
         assert np.unique(label).tolist() == [0, 255]
         assert change[label == 0].max() <= 1  # Save Image truncates
         assert change[label == 255].mean() > 20
+
+
+@pytest.mark.parametrize("name", sorted(file.name for file in (RELEASE_0_3_0 / "workflows").iterdir()))
+def test_a_workflow_saved_with_0_3_0_keeps_its_links_and_values_and_runs(editor, name):
+    saved = workflow(name, RELEASE_0_3_0)
+    editor.load(saved)
+    queued = editor.prompt()
+    sources = {link[0]: [str(link[1]), link[2]] for link in saved["links"]}
+    for node in (node for node in saved["nodes"] if node["type"].startswith("Flawsmith")):
+        values = (value for value in node.get("widgets_values", []) if value != "fixed")
+        expected = {slot["name"]: next(values) for slot in node["inputs"] if "widget" in slot}
+        expected |= {slot["name"]: sources[slot["link"]] for slot in node["inputs"] if slot["link"] is not None}
+        assert expected.items() <= queued[str(node["id"])]["inputs"].items()
+    editor.use_the_sandbox()
+    editor.set_widgets(**QUICK)
+    assert editor.server.result(editor.run(), seconds=240)["status"]["status_str"] == "success"
 
 
 def saver(name):

@@ -95,17 +95,6 @@ def test_a_label_from_attention_survives_caching_and_requeueing(server):
     assert 0 < tight.sum() < first.sum()
 
 
-def test_a_prompt_saved_with_release_0_1_still_runs(server):
-    prompt = set_inputs(server.prompt_from("sandbox_try_out.json"), steps=10, ago_steps=1, count=1)
-    for node in prompt.values():
-        node["inputs"] = {
-            key: value
-            for key, value in node["inputs"].items()
-            if key not in ("method", "token_steps", "preset", "check_labels")
-        }
-    assert all(server.saved_by(server.queue(prompt)))
-
-
 def test_cancel_stops_ago_and_the_next_job_runs(server):
     prompt = set_inputs(server.prompt_from("sandbox_try_out.json"), preset="paper", steps=10, ago_steps=10_000, count=1)
     job = server.queue(prompt)

@@ -19,10 +19,11 @@ from PIL import Image
 ROOT = Path(__file__).parents[2]
 WIDGET_TYPES = ("INT", "FLOAT", "STRING", "BOOLEAN", "COMBO")
 WORKFLOWS = sorted(file.name for file in (ROOT / "workflows").glob("*.json"))
+RELEASE_0_3_0 = ROOT / "tests" / "fixtures" / "release_0_3_0"
 
 
-def workflow(name):
-    return json.loads((ROOT / "workflows" / name).read_text(encoding="utf-8"))
+def workflow(name, root=ROOT):
+    return json.loads((root / "workflows" / name).read_text(encoding="utf-8"))
 
 
 def import_file(file):

@@ -10,7 +10,8 @@ import torch
 from ...core.comfy.start import start
 from ...core.data import samples
 from ...core.errors import InputError
-from ...core.methods.settings import DEFAULT, DRIFT, DriftRemoverConfig, O2MAGConfig, TextualInversionConfig
+from ...core.methods.driftremover.config import DriftRemoverConfig
+from ...core.methods.o2mag.config import O2MAGConfig
 from ...core.pipeline.job import DEFAULT_OBJECT
 
 SPEED_CASES = ("paper", "paper_shared", "fast", "ago", "literal")
@@ -21,8 +22,8 @@ def transfer(options: Namespace) -> object:
     from . import cases, transfer
 
     case = cases.from_files(options.name, options.object, [options.defect], [options.mask], options.good)
-    settings = O2MAGConfig(ago_steps=options.ago_steps)
-    return transfer.measure(checkpoints.load(options.checkpoint), case, options.count, settings)
+    config = O2MAGConfig().changed(ago_steps=options.ago_steps)
+    return transfer.measure(checkpoints.load(options.checkpoint), case, options.count, config)
 
 
 def ablation(options: Namespace) -> object:
@@ -34,8 +35,8 @@ def ablation(options: Namespace) -> object:
     own = options.name, options.object, options.defect, options.mask, options.good
     chosen = [cases.from_files(*own)] if options.defect else cases.drawn()
     checkpoint = checkpoints.load(options.checkpoint, inpainting=not options.plain)
-    settings = DriftRemoverConfig(tokens=TextualInversionConfig(steps=options.token_steps))
-    return ablation.measure(checkpoint, chosen, settings, options.count, options.seed)
+    config = DriftRemoverConfig().changed(token_steps=options.token_steps)
+    return ablation.measure(checkpoint, chosen, config, options.count, options.seed)
 
 
 def lift(options: Namespace) -> object:
@@ -45,16 +46,20 @@ def lift(options: Namespace) -> object:
     if unknown := set(names) - {*arms.ARMS, *arms.ABLATION, *arms.OTHERS}:
         raise InputError(f"There is no arm {unknown.pop()}.")
     budget = arms.Budget(options.count, options.ago_steps, options.token_steps)
-    setting = lift.Setting(budget, options.checkpoint, options.half, options.seeds, options.steps)
-    return lift.measure(options.sets, names, setting)
+    config = lift.LiftConfig(budget, options.checkpoint, options.half, options.seeds, options.steps)
+    return lift.measure(options.sets, names, config)
 
 
 def speed(options: Namespace) -> object:
     from . import speed
 
-    gpu = torch.cuda.is_available()
-    effort = speed.Effort(options.steps or (50 if gpu else 2), options.images or (16 if gpu else 1), 20 if gpu else 1)
-    return speed.measure(effort, options.cases or list(SPEED_CASES[: 5 if gpu else 4]), options.vram)
+    if torch.cuda.is_available():
+        effort = speed.Effort(options.steps or 50, options.images or 16, ago_steps=20)
+        cases = list(SPEED_CASES)
+    else:
+        effort = speed.Effort(options.steps or 2, options.images or 1, ago_steps=1)
+        cases = [case for case in SPEED_CASES if case != "literal"]
+    return speed.measure(effort, options.cases or cases, options.vram)
 
 
 def overhead(options: Namespace) -> object:
@@ -89,13 +94,13 @@ def parser() -> ArgumentParser:
     add("--defect", type=Path, default=samples.DEFECT)
     add("--mask", type=Path, default=samples.MASK)
     add("--count", type=int, default=8)
-    add("--ago-steps", type=int, default=DEFAULT.ago_steps)
+    add("--ago-steps", type=int, default=O2MAGConfig().ago_steps)
 
     add = adders[ablation]
     add("--defect", type=Path, nargs="+", default=[], help="one to learn from, then those held out (4 drawn types)")
     add("--mask", type=Path, nargs="+", default=[])
     add("--count", type=int, default=12, help="samples of each defect type (%(default)s)")
-    add("--token-steps", type=int, default=DRIFT.tokens.steps)
+    add("--token-steps", type=int, default=DriftRemoverConfig().tokens.steps)
     add("--seed", type=int, default=0)
     add("--plain", action="store_true", help="use the text-to-image form of sandbox or sd15")
 
@@ -103,20 +108,23 @@ def parser() -> ArgumentParser:
     add("--sets", type=Path, required=True, metavar="DIR", help="the folder above sets in MVTec's layout")
     add("--arms", nargs="+", metavar="ARM", help="the six main ones, or any of those, seeded and fast")
     add("--ablation", action="store_true", help="add TriAG alone, with DAE and with AGO")
-    add("--half", choices=("report", "tune"), default="report", help="of the real photos (%(default)s)")
+    add(
+        "--half",
+        choices=("report", "tune"),
+        default="report",
+        help="the half of the real photos to score (%(default)s)",
+    )
     add("--count", type=int, default=24, help="samples of each type (%(default)s)")
     add("--seeds", type=int, default=3, help="detectors for each arm and set (%(default)s)")
-    add("--steps", type=int, default=500, help="each detector's (%(default)s)")
-    add("--ago-steps", type=int, default=100, help="(%(default)s)")
-    add("--token-steps", type=int, default=150, help="(%(default)s)")
+    add("--steps", type=int, default=500, help="training steps of each detector (%(default)s)")
+    add("--ago-steps", type=int, default=100, help="AGO steps for each reference (%(default)s)")
+    add("--token-steps", type=int, default=150, help="optimiser steps for each token (%(default)s)")
 
     add = adders[speed]
-    add("--cases", nargs="+", choices=SPEED_CASES, help="all, less literal on a CPU")
+    add("--cases", nargs="+", choices=SPEED_CASES, help="what to time (all, but not literal on a CPU)")
     add("--steps", type=int, default=0, help="how many of the 50 to time (50 on a GPU, 2 on a CPU)")
-    add("--images", type=int, default=0, help="in each case (16 on a GPU, 1 on a CPU)")
-    add(
-        "--vram", type=float, nargs=2, default=(0, 0), metavar="GB", help="of the GPU, for generating and for AGO (all)"
-    )
+    add("--images", type=int, default=0, help="images in each case (16 on a GPU, 1 on a CPU)")
+    add("--vram", type=float, nargs=2, default=(0, 0), metavar="GB", help="GPU memory for generating and for AGO (all)")
 
     adders[overhead]("--long", type=int, default=1000, help="samples in the long job (%(default)s)")
     return root

@@ -1,4 +1,4 @@
-"""DriftRemover's ablation: what the token, AAR and APO each do for labels and for looks, and what they cost."""
+"""DriftRemover's ablation: what the token, AAR and APO each do for labels and for appearance, and what they cost."""
 
 import time
 from collections import defaultdict
@@ -12,20 +12,19 @@ import torch
 from torch import Tensor
 
 from ...core.comfy import prompt
+from ...core.comfy.guides import Guide
 from ...core.comfy.inpainting import MaskedLatents
 from ...core.comfy.model import Checkpoint, training_sigmas
-from ...core.comfy.progress import Progress
-from ...core.compositing.blend import MethodOutput
 from ...core.compositing.check import visibly_changed
-from ...core.methods.driftremover import textual_inversion as tokens
+from ...core.compositing.cutout import ModelOutput
+from ...core.methods.driftremover import DriftRemover, textual_inversion
+from ...core.methods.driftremover.config import DriftRemoverConfig
 from ...core.methods.driftremover.equations import energies
 from ...core.methods.driftremover.equations.textual_inversion import batches
-from ...core.methods.driftremover.generator import DriftRemover
-from ...core.methods.driftremover.guidance import Guide
-from ...core.methods.driftremover.token_learning import defect_views
-from ...core.methods.reference import Reference
-from ...core.methods.settings import DriftRemoverConfig
-from ...core.pipeline.job import Job
+from ...core.methods.driftremover.generator import DriftRemoverGenerator
+from ...core.methods.driftremover.tokens import defect_views
+from ...core.methods.windowed import Reference
+from ...core.pipeline.pipeline import requests_for
 from .cases import Case
 
 Scores = dict[str, list[float]]
@@ -34,13 +33,13 @@ _STRONG = 30.0
 
 
 def iou(label: Tensor, changed: Tensor) -> float:
-    """0 if both are empty: a sample with no defect is a failure."""
+    """The intersection over union. It is 0 if both are empty, since a sample with no defect is a failure."""
     return float((label & changed).sum() / (label | changed).sum().clamp(min=1))
 
 
-def changed_region(drawing: MethodOutput) -> Tensor:
+def changed_region(output: ModelOutput) -> Tensor:
     """What visibly differs from the good window, anywhere in it. Attention plays no part in this."""
-    change = drawing.generated - drawing.untouched
+    change = output.generated - output.untouched
     return visibly_changed(change, torch.ones(change.shape[:2], dtype=torch.bool))
 
 
@@ -50,41 +49,48 @@ def pattern_distance(real: MaskedLatents, made: MaskedLatents) -> float:
     return float(energies.pattern_energy(pattern, energies.patches(made.latents, made.cells)))
 
 
-def held_out_losses(checkpoint: Checkpoint, canvas: MaskedLatents, candidates: Sequence[Tensor]) -> list[float]:
+def held_out_losses(checkpoint: Checkpoint, pictures: MaskedLatents, candidates: Sequence[Tensor]) -> list[float]:
     """Each token's denoising loss on the same draws of pictures, timesteps and noise."""
-    draws = list(islice(batches(canvas.latents.shape, training_sigmas(checkpoint.model), 4, seed=1), _HELD_OUT_BATCHES))
-    with tokens.objective(checkpoint.model, checkpoint.clip, canvas) as objective:
+    draws = list(
+        islice(batches(pictures.latents.shape, training_sigmas(checkpoint.model), 4, seed=1), _HELD_OUT_BATCHES)
+    )
+    with textual_inversion.objective(checkpoint.model, checkpoint.clip, pictures) as objective:
         return [fmean(float(objective.loss(batch, vectors)) for batch in draws) for vectors in candidates]
 
 
-def score(checkpoint: Checkpoint, case: Case, settings: DriftRemoverConfig, count: int, seed: int) -> dict[str, Scores]:
-    """Every arm gets the same boxes and seeds, and no sample is rejected."""
+def score(checkpoint: Checkpoint, case: Case, config: DriftRemoverConfig, count: int, seed: int) -> dict[str, Scores]:
+    """Score one case. Every arm gets the same boxes and seeds, and no sample is rejected."""
     model, clip, vae = checkpoint
-    reference, *others = (Reference(model, vae, *flawed.read(), focus=True) for flawed in case.flawed)
-    job = Job(case.object, seed, settings=settings)
-    method = DriftRemover(checkpoint, case.inputs, job, Progress(model, 1))
-    learned = method.learned[case.defect]
+    job = case.job(DriftRemover(config), seed)
+    generator = DriftRemoverGenerator(config, job.setup(checkpoint))
+    aar, apo = generator.guides(case.defect)
+    token = aar.defect
+    others = [Reference(model, vae, *flawed.read(), focus=True) for flawed in case.flawed[1:]]
     held_out = defect_views(vae, others, _HELD_OUT_VIEWS, seed)
     arms: dict[str, tuple[prompt.Phrase, list[Guide]]] = {
         "word": (prompt.Phrase.of(clip, case.defect, case.defect), []),
-        "token": (learned.defect, []),
-        "aar": (learned.defect, [learned.refinement]),
-        "strong_aar": (learned.defect, [replace(learned.refinement, descent=replace(settings.aar, strength=_STRONG))]),
-        "apo": (learned.defect, [learned.pattern]),
-        "both": (learned.defect, [learned.refinement, learned.pattern]),
+        "token": (token, []),
+        "aar": (token, [aar]),
+        "strong_aar": (token, [replace(aar, descent=config.aar.changed(strength=_STRONG))]),
+        "apo": (token, [apo]),
+        "both": (token, [aar, apo]),
     }
     scores: dict[str, Scores] = {arm: defaultdict(list) for arm in arms}
-    losses = held_out_losses(checkpoint, held_out, [prompt.word_vectors(clip, case.defect), learned.vectors])
-    scores["word"]["held_out_loss"], scores["token"]["held_out_loss"] = losses[:1], losses[1:]
-    for task in case.tasks(reference, job, count):
-        box = task.mask
+    candidates = [prompt.word_vectors(clip, case.defect), generator.tokens[case.defect].defect.vectors]
+    for arm, loss in zip(("word", "token"), held_out_losses(checkpoint, held_out, candidates), strict=True):
+        scores[arm]["held_out_loss"].append(loss)
+    for plan in case.plans(job, count):
+        (request,) = requests_for(plan)
+        window = generator.cutout(request).model_input(request.seed)
+        box = window.mask
         for arm, (phrase, guides) in arms.items():
             began = time.perf_counter()
-            drawing = method.fill(task, case.defect, phrase, guides)
+            output = generator.fill(window, phrase, guides)
             scores[arm]["seconds"].append(time.perf_counter() - began)
-            assert drawing.label is not None
-            changed, made = changed_region(drawing), MaskedLatents.encode(vae, drawing.generated[None], box[None])
-            scores[arm]["label_iou"].append(iou(drawing.label, changed))
+            assert output.label is not None
+            changed = changed_region(output)
+            made = MaskedLatents.encode(vae, output.generated[None], box[None])
+            scores[arm]["label_iou"].append(iou(output.label, changed))
             scores[arm]["box_iou"].append(iou(box, changed))
             scores[arm]["pattern_kl"].append(pattern_distance(held_out, made))
     return scores
@@ -92,12 +98,12 @@ def score(checkpoint: Checkpoint, case: Case, settings: DriftRemoverConfig, coun
 
 @torch.inference_mode()
 def measure(
-    checkpoint: Checkpoint, cases: Sequence[Case], settings: DriftRemoverConfig, count: int, seed: int
+    checkpoint: Checkpoint, cases: Sequence[Case], config: DriftRemoverConfig, count: int, seed: int
 ) -> dict[str, object]:
-    """`count` samples of each case. A change is from the token alone, sample by sample, with its standard error."""
+    """Score `count` samples of each case. A change is measured from the token alone, and has a standard error."""
     pooled: dict[str, Scores] = defaultdict(lambda: defaultdict(list))
     for case in cases:
-        scores = score(checkpoint, case, settings, count, seed)
+        scores = score(checkpoint, case, config, count, seed)
         for arm, columns in scores.items():
             print(f"{case.defect:10}{arm:11}", _means(columns), flush=True)
             for name, values in columns.items():

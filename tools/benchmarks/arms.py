@@ -1,103 +1,126 @@
 """The ways of making training defects that the lift benchmark compares."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 
 from ...core.comfy.model import Checkpoint
-from ...core.compositing.blend import MethodOutput, Task
 from ...core.data.augment import Augmentation
-from ...core.data.photos import Photo
+from ...core.data.photos import Box, Photo, is_grey
 from ...core.data.sets import DefectSet
 from ...core.errors import InputError
-from ...core.methods.reference import Reference
-from ...core.methods.settings import DEFAULT, DRIFT, PRESETS, O2MAGConfig
-from ...core.pipeline.job import Job
-from ...core.pipeline.synthesizer import Method, Sample, Synthesizer
+from ...core.methods.driftremover import DriftRemover
+from ...core.methods.interface import PAPER, Generator, MaskKind, Method, MethodOutput, ModelKind, Request, Setup
+from ...core.methods.o2mag import O2MAG
+from ...core.methods.paste import Paste
+from ...core.pipeline.job import Job, JobSettings
+from ...core.pipeline.pipeline import Pipeline, Sample, sample_ids
 from ...core.placement.shapes import perlin
+from ...core.settings import Settings
 
 ARMS = ("real_only", "cut_paste", "perlin", "o2mag", "driftremover", "best")
 ABLATION = ("triag", "triag_dae", "triag_ago", "o2mag")
 OTHERS = ("seeded", "fast")
 
 Labelled = tuple[str, Photo, torch.Tensor]
+"""A defect's type, its photo and its label."""
 
 
 @dataclass(frozen=True)
 class Budget:
-    """`count` is the samples of each type, in every arm."""
+    """What every arm may spend. `count` is the number of samples of each type."""
 
     count: int
     ago_steps: int
     token_steps: int
 
 
-class _Paste:
-    """Leaves the seeded start as it is: the real defect, warped, relit for its new surface and feathered."""
+class PerlinNoise(Method[Settings]):
+    """A baseline that knows nothing of the real defect's appearance."""
 
-    preparing_steps = drawing_steps = 0
+    name = "perlin"
+    title = "Perlin"
+    summary = "fills the target mask with coloured Perlin noise, at a random opacity"
+    model = ModelKind.NONE
+    mask = MaskKind.OUTLINE
+    algorithm = 1
+    presets = {PAPER: Settings()}
 
-    def draw(self, _defect: str, _reference: Reference, tasks: Sequence[Task]) -> list[MethodOutput]:
-        return [MethodOutput(task.pixels, task.pixels) for task in tasks]
+    def start(self, setup: Setup) -> Generator:
+        return _PerlinGenerator()
 
 
-class _Perlin(_Paste):
-    """Coloured Perlin noise at a random opacity, which knows nothing of the real defect's look."""
+class _PerlinGenerator(Generator):
+    def region(self, request: Request) -> Box:
+        return request.target.box
 
-    def draw(self, _defect: str, _reference: Reference, tasks: Sequence[Task]) -> list[MethodOutput]:
-        return [self._one(task, np.random.default_rng(task.seed)) for task in tasks]
+    def draw(self, requests: Sequence[Request]) -> list[MethodOutput]:
+        return [self._fill(request) for request in requests]
 
-    def _one(self, task: Task, rng: np.random.Generator) -> MethodOutput:
-        noise = perlin(max(task.mask.shape), 2 ** int(rng.integers(2, 6)), rng)[: len(task.mask), : task.mask.shape[1]]
-        colours = torch.from_numpy(rng.random((2, 3))).float()
+    def _fill(self, request: Request) -> MethodOutput:
+        rng = np.random.default_rng(request.seed)
+        mask = request.target.mask
+        pixels = request.photo.pixels(request.target.box)
+        height, width, channels = pixels.shape
+        noise = perlin(max(height, width), 2 ** int(rng.integers(0, 4)), rng)[:height, :width]
+        colours = torch.from_numpy(rng.random((2, 1 if is_grey(pixels) else channels))).float()
         texture = colours[0].lerp(colours[1], torch.from_numpy(noise + 0.5).clamp(0, 1)[..., None])
-        return MethodOutput(task.pixels.lerp(texture, rng.uniform(0.2, 1) * task.mask[..., None]), task.pixels)
+        opacity = rng.uniform(0.2, 1) * mask[..., None]
+        return MethodOutput(request.target.box, pixels.lerp(texture, opacity), mask, contrast=0.0)
 
 
-def recipe(arm: str, thing: str, budget: Budget) -> tuple[Job, Method | None]:
-    paper = replace(DEFAULT, ago_steps=budget.ago_steps)
-    if arm in ("real_only", "cut_paste", "perlin"):
-        settings = O2MAGConfig(seeded_start=float(arm == "cut_paste"))
-        return Job(thing, settings=settings, check=False), _Perlin() if arm == "perlin" else _Paste()
-    if arm == "driftremover":
-        return Job(thing, settings=replace(DRIFT, tokens=replace(DRIFT.tokens, steps=budget.token_steps))), None
-    no_dae = replace(paper, temperature=1.0, boost=1.0)
-    chosen = {
+def method_of(arm: str, budget: Budget) -> Method[Any]:
+    """The method of any arm but `real_only`."""
+    paper = O2MAG.preset(PAPER).changed(ago_steps=budget.ago_steps)
+    without_dae = paper.changed(temperature=1.0, boost=1.0)
+    return {
+        "cut_paste": Paste.preset(PAPER).changed(variety_strength=1.0, variety_tint=0.0),
+        "perlin": PerlinNoise.preset(PAPER),
+        "driftremover": DriftRemover.preset(PAPER).changed(token_steps=budget.token_steps),
         "o2mag": paper,
-        "triag": replace(no_dae, ago_steps=0),
-        "triag_dae": replace(paper, ago_steps=0),
-        "triag_ago": no_dae,
-        "seeded": replace(PRESETS["seeded"], ago_steps=budget.ago_steps),
-        "fast": PRESETS["fast"],
-        "best": PRESETS["blended"],
-    }
-    return Job(thing, settings=chosen[arm]), None
+        "triag": without_dae.changed(ago_steps=0),
+        "triag_dae": paper.changed(ago_steps=0),
+        "triag_ago": without_dae,
+        "seeded": O2MAG.preset("seeded").changed(ago_steps=budget.ago_steps),
+        "fast": O2MAG.preset("fast"),
+        "best": O2MAG.preset("blended"),
+    }[arm]
 
 
-def generated(checkpoint: Checkpoint, inputs: DefectSet, job: Job, method: Method | None, count: int) -> list[Labelled]:
-    wanted = [(defect, index) for index in range(count) for defect in inputs.defects]
-    made: list[Sample] = []
+def job_of(arm: str, inputs: DefectSet, budget: Budget) -> Job:
+    """The baselines keep every sample, and are labelled with their target masks."""
+    return Job(inputs, method_of(arm, budget), JobSettings(check=arm not in ("cut_paste", "perlin")))
+
+
+def generated(job: Job, checkpoint: Checkpoint | None, count: int) -> list[Labelled]:
+    """Make `count` samples of each type. An arm that cannot draw some of them is scored without those."""
+    samples: list[Sample] = []
     try:
-        made.extend(Synthesizer(checkpoint, inputs, job, range(len(inputs.good)), method).samples(wanted))
-    except InputError as error:  # an arm that cannot draw a type is scored without it
-        if not made:
+        samples.extend(Pipeline(job, checkpoint).samples(sample_ids(job.inputs.defects, range(count))))
+    except InputError as error:
+        if not samples:
             raise
         print(error, flush=True)
-    return [(one.defect, one.photo, one.label) for one in sorted(made, key=lambda one: (one.index, one.defect))]
+    samples.sort(key=lambda sample: (sample.index, sample.defect))
+    return [(sample.defect, sample.photo, sample.label) for sample in samples]
 
 
 def augmented(inputs: DefectSet, count: int) -> list[Labelled]:
-    """The references as they are, and then flipped, shifted and rotated."""
-    moves, rng, samples = Augmentation(True, True, 0.1, 180), np.random.default_rng(0), []
+    """The `real_only` arm: each type's reference as it is, and then flipped, shifted and rotated."""
+    augmentation = Augmentation(flip_horizontal=True, flip_vertical=True, shift=0.1, rotate=180)
+    rng = np.random.default_rng(0)
+    samples = []
     for defect, (real, *_) in inputs.defects.items():
         photo, mask = real.read()
-        found = [(defect, photo, mask)]
-        while len(found) < count:
+        of_type = [(defect, photo, mask)]
+        while len(of_type) < count:
             # What a move mirrors into the frame may show the defect too, so its label is moved as a photo is.
-            move = moves.draw(rng)
+            move = augmentation.draw(rng)
             label = move.photo(Photo.of(mask[..., None].float())).pixels()[..., 0] > 0.5
-            found += [(defect, move.photo(photo), label)] * bool(label.any())
-        samples += found
+            if label.any():
+                of_type.append((defect, move.photo(photo), label))
+        samples += of_type
     return samples

@@ -3,20 +3,20 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from ...core.compositing.blend import Task
 from ...core.data import memory, samples
 from ...core.data.folders import good_photos, one_defect
 from ...core.data.photos import Photo
 from ...core.data.sets import DefectSet, GoodPhoto, RealDefect
-from ...core.methods.reference import Reference
-from ...core.pipeline.job import Job
-from ...core.placement.planner import Key, Planner
+from ...core.methods.interface import Method
+from ...core.pipeline.job import Job, JobSettings
+from ...core.placement.planner import Plan, Try
 from ..training import washers
 from ..training.defects import Defect
 from ..training.surfaces import Array, Surface
@@ -34,20 +34,18 @@ class Case:
     flawed: list[RealDefect]
     good: list[GoodPhoto]
 
-    @property
-    def inputs(self) -> DefectSet:
-        return DefectSet({self.defect: self.flawed[:1]}, self.good)
+    def job(self, method: Method[Any], seed: int = 0) -> Job:
+        inputs = DefectSet({self.defect: self.flawed[:1]}, self.good)
+        return Job(inputs, method, JobSettings(object=self.object, seed=seed))
 
-    def tasks(self, reference: Reference, job: Job, count: int) -> Iterator[Task]:
-        """The windows of the first tries at the first samples."""
-        planner = Planner(self.inputs, job)
-        for index in range(count):
-            plan = planner.plan(Key(self.defect, index))
-            yield reference.task(plan.photo, plan.targets[0].spot, plan.targets[0].seed)
+    def plans(self, job: Job, count: int) -> Iterator[Plan]:
+        """The first tries at the job's first samples."""
+        planner = job.planner()
+        return (planner.plan(Try(self.defect, index)) for index in range(count))
 
 
-def from_files(defect: str, thing: str, photos: Sequence[Path], masks: Sequence[Path], good: Path) -> Case:
-    return Case(defect, thing, [one_defect(*files) for files in zip(photos, masks, strict=True)], good_photos(good))
+def from_files(defect: str, object: str, photos: Sequence[Path], masks: Sequence[Path], good: Path) -> Case:
+    return Case(defect, object, [one_defect(*files) for files in zip(photos, masks, strict=True)], good_photos(good))
 
 
 def drawn() -> list[Case]:
@@ -65,7 +63,8 @@ def drawn() -> list[Case]:
 
 def _drawn(rng: Generator, kind: str, material: str, colours: Array) -> Case:
     """`colours` are the surface's, the defect's and perhaps its rim's."""
-    base, core, rim = (colours[0], colours[1], colours[2] if len(colours) > 2 else None)
+    base, core = colours[:2]
+    rim = colours[2] if len(colours) > 2 else None
     surface = replace(Surface.random(rng), name=material, base=base, tint=0.03 * base, backdrop=None)
     defect = Defect(kind, core, 0.7 * core, rim, 4, 3, opacity=1, softness=1.5, slack=0, radius=15, width=4)
     flawed = _real(defect.draw(rng, surface.draw(rng, _SIDE)[0]) for _ in range(_FLAWED))

@@ -18,9 +18,12 @@ from PIL import Image
 
 from ...core.comfy import sandbox, stock
 from ...core.compositing import check
+from ...core.compositing.cutout import Cutout
 from ...core.data import samples
 from ...core.data.writer import DatasetWriter
-from ...core.pipeline import cutout
+from ...core.methods.driftremover.generator import DriftRemoverGenerator
+from ...core.methods.o2mag.generator import O2MAGGenerator
+from ...core.methods.paste.generator import PasteGenerator
 from ...core.placement.planner import Planner
 from ...nodes import GenerateDataset, LoadDefectSet
 
@@ -30,13 +33,18 @@ JOBS = [  # size, method, and the samples in a shorter and a longer job
     ("1024 px", "o2mag", 24, 64),
     ("20 MP", "o2mag", 2, 10),
     ("1024 px", "driftremover", 4, 10),
+    ("512 px", "paste", 24, 64),
+    ("1024 px", "paste", 24, 64),
 ]
 _STAGES = [
     ("placing", Planner, "plan"),
-    ("cutting out", cutout.Cutout, "of"),
-    ("pasting", cutout, "paste_back"),
+    ("cutting out", O2MAGGenerator, "cutout"),
+    ("cutting out", DriftRemoverGenerator, "cutout"),
+    ("cutting out", Cutout, "model_input"),
+    ("pasting", Cutout, "blend"),
+    ("pasting", PasteGenerator, "draw"),
     ("checking", check, "refine_mask"),
-    ("checking", check, "fault"),
+    ("checking", check, "rejection_reason"),
     ("saving", DatasetWriter, "add"),
     ("exporting", DatasetWriter, "close"),
 ]
@@ -88,9 +96,9 @@ def _through_the_nodes(photos: str, method: str, count: int) -> dict[str, float]
         for stage, owner, name in (*_STAGES, *networks, ("model", torch.autograd, "grad")):
             stack.enter_context(patch.object(owner, name, timed(stage, getattr(owner, name))))
         began = time.process_time()
-        recipe = timed("loading", LoadDefectSet.execute)(photos, "", "rust", "", 0).args[0]
-        GenerateDataset.execute(**settings | {"defect_set": recipe})
-    return {"all": time.process_time() - began - seconds.pop("model"), **seconds}
+        defect_set = timed("loading", LoadDefectSet.execute)(photos, "", "rust", "", 0).args[0]
+        GenerateDataset.execute(**settings | {"defect_set": defect_set})
+    return {"all": time.process_time() - began - seconds.pop("model", 0), **seconds}
 
 
 def _through_the_command(photos: Path, out: Path, count: int) -> dict[str, float]:
@@ -115,7 +123,8 @@ def measure(long: int) -> dict[str, object]:
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
         photos = {name: _lay_out(root / name, size) for name, size in SIZES.items()}
-        for size, count in (("512 px", 10), ("512 px", long), ("20 MP", 10)) if long else ():
+        commands = [("512 px", 10), ("512 px", long), ("20 MP", 10)] if long else []
+        for size, count in commands:
             note(f"command, {size}, {count}", _through_the_command(photos[size], root / f"{size} {count}", count))
         stock.work_in(root)
         torch.set_num_threads(1)

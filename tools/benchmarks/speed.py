@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
 
@@ -13,20 +13,21 @@ from torch import Tensor, nn
 from ...core.comfy import prompt, stock
 from ...core.comfy.model import Checkpoint
 from ...core.comfy.passes import DIFFERENTIABLE
-from ...core.comfy.progress import Progress
 from ...core.data import memory
 from ...core.data.photos import Photo
 from ...core.data.sets import DefectSet
-from ...core.methods.o2mag import ago
-from ...core.methods.settings import DEFAULT, PRESETS, O2MAGConfig
-from ...core.pipeline.job import Job
-from ...core.pipeline.synthesizer import Synthesizer
+from ...core.methods.o2mag import O2MAG, ago
+from ...core.methods.o2mag.config import PRESETS, O2MAGConfig
+from ...core.pipeline.job import Job, JobSettings
+from ...core.pipeline.pipeline import Pipeline, SampleId, sample_ids
+from ...core.progress import Progress
 from . import literal
 from .full_size import random_weights
 
 _SIDE = 512
 _SHARING = 4
 _GIB = 2**30
+_PAPER = O2MAGConfig()
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,9 @@ def _now() -> float:
 
 
 def _timed(work: Callable[[], object], unet: nn.Module, scale: float = 1.0) -> float:
-    inside, hooks = [0.0], []
+    """Return the seconds that some work takes, with its time inside the UNet multiplied by `scale`."""
+    inside = [0.0]
+    hooks = []
     if scale != 1:
         hooks = [
             unet.register_forward_pre_hook(lambda *_: inside.append(-_now())),
@@ -81,37 +84,35 @@ def _photo(seed: int) -> Tensor:
 
 
 def _mask() -> Tensor:
-    """8% of the window, as Focus on Defect makes it."""
+    """An ellipse that fills 8% of the window, as Focus on Defect would make a defect do."""
     rows, columns = torch.meshgrid(*[torch.arange(_SIDE) - _SIDE / 2] * 2, indexing="ij")
     return (rows / 65) ** 2 + (columns / 103) ** 2 < 1
 
 
-def _image_seconds(checkpoint: Checkpoint, settings: O2MAGConfig, images: int, sharing: int, scale: float) -> float:
-    """A first round on other photos prepares the reference, and warms up."""
+def _image_seconds(checkpoint: Checkpoint, config: O2MAGConfig, images: int, sharing: int, scale: float) -> float:
+    """Time one image. A first round on other photos prepares the reference, and warms up."""
     photos = max(images // sharing, 1)
     warming = images if torch.cuda.is_available() else 1
     real = memory.real_defects([_photo(0) - 0.3 * _mask()[..., None]], [_mask()], Photo.of)
     inputs = DefectSet({"crack": real}, memory.good_photos(map(_photo, range(1, 1 + warming + photos)), Photo.of))
-    synthesizer = Synthesizer(checkpoint, inputs, Job(focus=False, settings=replace(settings, ago_steps=0)))
-    list(synthesizer.samples([("crack", index) for index in range(warming)]))
-    wanted = [
-        ("crack", warming + photo + turn * len(inputs.good)) for photo in range(photos) for turn in range(sharing)
-    ]
-    seconds = _timed(lambda: list(synthesizer.samples(wanted)), checkpoint.model.model.diffusion_model, scale)
+    pipeline = Pipeline(Job(inputs, O2MAG(config.changed(ago_steps=0)), JobSettings(focus=False)), checkpoint)
+    list(pipeline.samples(sample_ids(["crack"], range(warming))))
+    # Samples take the good photos in turn, so these come back to each photo `sharing` times.
+    indexes = [warming + photo + turn * len(inputs.good) for photo in range(photos) for turn in range(sharing)]
+    wanted = [SampleId("crack", index) for index in indexes]
+    seconds = _timed(lambda: list(pipeline.samples(wanted)), checkpoint.model.model.diffusion_model, scale)
     return seconds / len(wanted)
 
 
 def _ago_seconds(checkpoint: Checkpoint, steps: int) -> float:
-    """The difference between a longer run and a shorter leaves out what each pays once."""
+    """Time one AGO step. The difference between a longer run and a shorter leaves out what each pays once."""
     model, clip, vae = checkpoint
-    latent, (positive, negative) = (
-        vae.encode(_photo(0)[None]),
-        (prompt.Encoded.of(prompt.encode(clip, text)) for text in ("a crack", "")),
-    )
+    latent = vae.encode(_photo(0)[None])
+    positive, negative = (prompt.Encoded.of(prompt.encode(clip, text)) for text in ("a crack", ""))
 
     def run(count: int) -> float:
         began = _now()
-        ago.optimise(model, latent, positive, negative, O2MAGConfig(ago_steps=count), 0, Progress(model, count))
+        ago.optimise(model, latent, positive, negative, O2MAGConfig(ago_steps=count), 0, Progress())
         return _now() - began
 
     if torch.cuda.is_available():
@@ -120,21 +121,25 @@ def _ago_seconds(checkpoint: Checkpoint, steps: int) -> float:
 
 
 def _authors_ago_seconds(checkpoint: Checkpoint, unet: nn.Module, steps: int) -> float:
-    """In fp32, with the photo encoded at every step and a backward pass through both rows."""
-    device, photo = next(unet.parameters()).device, _photo(0)[None]
+    """Time the authors' AGO step: fp32, the photo encoded each time, and a backward pass for both prompts."""
+    device = next(unet.parameters()).device
+    photo = _photo(0)[None]
     with torch.inference_mode(False), torch.enable_grad():
         negative, positive = torch.randn(2, 1, 77, 768, device=device).unbind()
-        adam = torch.optim.Adam([positive := positive.clone().requires_grad_()], DEFAULT.ago_rate)
+        positive = positive.clone().requires_grad_()
+        adam = torch.optim.Adam([positive], _PAPER.ago_rate)
 
         def step() -> None:
             with torch.inference_mode():
                 latent = checkpoint.vae.encode(photo)
-            z, noise, alpha = 0.18215 * latent.to(device), torch.randn(1, 4, 64, 64, device=device), literal.ALPHAS[500]
+            z = 0.18215 * latent.to(device)
+            noise = torch.randn(1, 4, 64, 64, device=device)
+            alpha = literal.ALPHAS[500]
             noisy = (alpha.sqrt() * z + (1 - alpha).sqrt() * noise).repeat(2, 1, 1, 1)
             contexts, options = torch.cat([negative, positive]), dict(DIFFERENTIABLE)
             rows = unet(noisy, noisy.new_full((2,), 500), context=contexts, transformer_options=options)
             adam.zero_grad()
-            (rows[:1].lerp(rows[1:], DEFAULT.guidance) - noise).square().mean().backward()
+            (rows[:1].lerp(rows[1:], _PAPER.guidance) - noise).square().mean().backward()
             adam.step()
 
         if torch.cuda.is_available():
@@ -146,7 +151,8 @@ def _authors_ago_seconds(checkpoint: Checkpoint, unet: nn.Module, steps: int) ->
 
 
 def _literal_seconds(checkpoint: Checkpoint, unet: nn.Module, steps: int) -> float:
-    device, vae = next(unet.parameters()).device, checkpoint.vae
+    device = next(unet.parameters()).device
+    vae = checkpoint.vae
     names = "empty", "negative", "positive", "reference_cond", "normal_cond"
     case = SimpleNamespace(**dict(zip(names, torch.randn(5, 1, 77, 768, device=device), strict=True)), tokens=[8])
     case.reference_mask = case.target_mask = _mask()[::8, ::8].to(device)
@@ -157,15 +163,17 @@ def _literal_seconds(checkpoint: Checkpoint, unet: nn.Module, steps: int) -> flo
 
     if torch.cuda.is_available():
         image(2)
-    return _timed(lambda: image(steps), unet, DEFAULT.steps / steps)
+    return _timed(lambda: image(steps), unet, _PAPER.steps / steps)
 
 
 @torch.inference_mode()
 def measure(effort: Effort, cases: list[str], vram: tuple[float, float]) -> dict[str, object]:
     """`vram` is the gigabytes that generating and AGO may use of a GPU, or 0 for all of it."""
     weights = random_weights()
-    checkpoint, scale = stock.checkpoint_from(weights), DEFAULT.steps / effort.steps
-    paper, host_unet = replace(DEFAULT, steps=effort.steps), checkpoint.model.model.diffusion_model
+    checkpoint = stock.checkpoint_from(weights)
+    scale = _PAPER.steps / effort.steps
+    paper = _PAPER.changed(steps=effort.steps)
+    comfy_unet = checkpoint.model.model.diffusion_model
     images = {"paper": (paper, 1, scale), "paper_shared": (paper, _SHARING, scale), "fast": (PRESETS["fast"], 1, 1.0)}
     seconds: dict[str, float] = {}
     peaks: dict[str, float] = {}
@@ -178,10 +186,10 @@ def measure(effort: Effort, cases: list[str], vram: tuple[float, float]) -> dict
         stock.plain_image(checkpoint, 1)
         for name, fused in (("plain", False), ("plain_fused", True)):
             plain = partial(stock.plain_image, checkpoint, effort.steps, fused=fused)
-            note(name, min(_timed(plain, host_unet, scale) for _ in range(3 if effort.images > 1 else 1)))
+            note(name, min(_timed(plain, comfy_unet, scale) for _ in range(3 if effort.images > 1 else 1)))
         for name in (name for name in images if name in cases):
-            settings, sharing, factor = images[name]
-            note(name, _image_seconds(checkpoint, settings, effort.images, sharing, factor))
+            config, sharing, factor = images[name]
+            note(name, _image_seconds(checkpoint, config, effort.images, sharing, factor))
     results = {name: round(seconds[name] / seconds["plain"], 3) for name in images if name in seconds}
     results |= {f"{name}_against_fused": round(seconds[name] / seconds["plain_fused"], 3) for name in results}
     if "ago" in cases:

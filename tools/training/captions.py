@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ...core.comfy import prompt, sandbox
-from ...core.methods.driftremover import textual_inversion as tokens
+from ...core.comfy.clip_gradient import guard_residuals
 from .appearance import FEATURES
 from .examples import VOCABULARY, Caption
 
@@ -29,7 +29,7 @@ class CaptionEncoder(nn.Module):
         self.transformer = self.clip.cond_stage_model.clip_l.transformer.cpu().requires_grad_()
         self.transformer.get_input_embeddings().requires_grad_(False).weight.zero_()
         self.transformer.text_projection.requires_grad_(False)
-        tokens.guard_residuals(self.transformer)
+        guard_residuals(self.transformer)
         for module in self.transformer.modules():
             if isinstance(module, nn.LayerNorm):
                 module.eps /= _SCALE**2

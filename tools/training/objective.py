@@ -19,8 +19,8 @@ from ...core.comfy.sandbox_vae import CELL, Autoencoder
 from ...core.diffusion.attention import attend
 from ...core.diffusion.cells import Region, touched
 from ...core.diffusion.maps import probabilities
-from ...core.methods.o2mag.equations.attention import Projections, inject
 from ...core.methods.o2mag.config import O2MAGConfig
+from ...core.methods.o2mag.equations.attention import Projections, inject
 from ...core.methods.o2mag.triag import injected_layers
 from .captions import CaptionEncoder
 from .coarse import coarse_mask, overshoot

@@ -37,7 +37,9 @@ class DescentConfig(Settings):
     threshold: float = setting(
         0.01, "The moves stop once the energy is under this.", minimum=0.0, maximum=100.0, step=0.001
     )
-    strength: float = setting(1.0, "Each move is scaled by this. 0 turns it off.", minimum=0.0, maximum=100.0, step=0.05)
+    strength: float = setting(
+        1.0, "Each move is scaled by this. 0 turns it off.", minimum=0.0, maximum=100.0, step=0.05
+    )
 
     @model_validator(mode="after")
     def _require_ordered_range(self) -> "DescentConfig":

@@ -7,8 +7,8 @@ from itertools import cycle, islice
 
 import numpy as np
 import torch
+from kornia.geometry.transform import get_rotation_matrix2d, warp_affine
 from numpy.random import Generator
-from skimage.transform import rotate
 from torch import Tensor
 
 from ...comfy import prompt
@@ -116,11 +116,13 @@ def augmented(pixels: Tensor, mask: Tensor, rng: Generator) -> MaskedWindow:
     mask = mask.flip(axes)
     points = mask.nonzero()
     distances = (points - points.float().mean(0)).norm(dim=1)
-    row, column = points[distances.argmin()].tolist()
-    degrees = rng.uniform(-MAX_TURN, MAX_TURN)
-    turned = rotate(pixels.numpy(), degrees, center=(column, row), order=3, mode="edge")
-    cover = rotate(mask.float().numpy(), degrees, center=(column, row), order=1)
-    return torch.from_numpy(turned), torch.from_numpy(cover > 0.25)
+    centre = points[distances.argmin()].flip(0).float()  # kornia wants x before y
+    degrees = torch.tensor([rng.uniform(-MAX_TURN, MAX_TURN)])
+    matrix = get_rotation_matrix2d(centre[None], degrees, scale=torch.ones(1, 2))
+    size = mask.shape[0], mask.shape[1]
+    turned = warp_affine(pixels.permute(2, 0, 1)[None], matrix, size, "bicubic", "border")
+    cover = warp_affine(mask[None, None].float(), matrix, size)
+    return turned[0].permute(1, 2, 0).clamp(0, 1), cover[0, 0] > 0.25
 
 
 def _encode_views(vae: Vae, windows: Sequence[MaskedWindow], count: int, seed: int) -> MaskedLatents:

@@ -172,7 +172,7 @@ def test_paste_back_pastes_only_the_label(sandbox):
     photo, mask = speckle((200, 300))[None], box((200, 300), 60, 90, 50, 70)[None].float()
     image, cells, window = execute(FocusOnDefect, model=sandbox.model, vae=sandbox.vae, photo=photo, mask=mask)
     inputs = {"photo": photo, "mask": mask, "window": window, "generated": image * (1 - cells[..., None])}
-    half = window.crop_mask(box((200, 300), 0, 0, 200, 125))[None].float()
+    half = window.window.crop_mask(box((200, 300), 0, 0, 200, 125))[None].float()
     pasted, label = execute(PasteBack, label=half, **inputs)
     assert label[0, 62:108, 92:123].all()
     assert torch.equal(pasted[:, :, 128:], photo[:, :, 128:])

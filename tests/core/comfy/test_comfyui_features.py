@@ -125,7 +125,7 @@ def anything(sandbox):
 
 
 def wired(node, values):
-    inputs = [item for item in node.define_schema().inputs if not item.optional]
+    inputs = [item for item in node.define_schema().inputs if not item.optional or item.id in ("model", "clip", "vae")]
     return {item.id: values[item.get_io_type()] for item in inputs if item.get_io_type() in values}
 
 

@@ -11,17 +11,18 @@ import nodes as host_nodes
 from flawsmith.core.comfy import passes, prompt
 from flawsmith.core.comfy.inpainting import MaskedLatents
 from flawsmith.core.comfy.model import attention_layers, training_sigmas, window_side
-from flawsmith.core.comfy.progress import Progress
 from flawsmith.core.comfy.sandbox import WEIGHTS
 from flawsmith.core.data import samples
 from flawsmith.core.data.photos import read_photo
 from flawsmith.core.diffusion.attention import attend, split_heads
 from flawsmith.core.diffusion.cells import touched
-from flawsmith.core.methods.driftremover.generator import DriftRemover
-from flawsmith.core.methods.driftremover.token_learning import defect_views
-from flawsmith.core.methods.reference import Reference
-from flawsmith.core.methods.settings import DriftRemoverConfig, O2MAGConfig, TextualInversionConfig
-from flawsmith.core.pipeline.job import Job
+from flawsmith.core.methods.driftremover import DriftRemover
+from flawsmith.core.methods.driftremover.config import DriftRemoverConfig
+from flawsmith.core.methods.driftremover.generator import DriftRemoverGenerator
+from flawsmith.core.methods.driftremover.tokens import defect_views
+from flawsmith.core.methods.o2mag.config import O2MAGConfig
+from flawsmith.core.methods.windowed import Reference
+from flawsmith.core.pipeline.pipeline import requests_for
 from flawsmith.nodes import FocusOnDefect, SamplePhotos, SandboxLoader
 from flawsmith.tools.benchmarks import ablation, cases
 from flawsmith.tools.benchmarks.transfer import measure
@@ -79,29 +80,33 @@ def test_the_inpainting_form_draws_what_the_word_says_under_stock_nodes():
 
 def test_driftremovers_token_labels_and_apo_do_their_work(inpainting):
     """The ablation benchmark's measures, on a blue stain: the word alone does not say blue."""
-    case, settings = cases.drawn()[1], DriftRemoverConfig(tokens=TextualInversionConfig(steps=100, rate=2e-4))
-    (model, clip, vae), job = inpainting, Job(case.object, settings=settings)
+    case, config = cases.drawn()[1], DriftRemoverConfig().changed(token_steps=100, token_rate=2e-4)
+    (model, clip, vae), job = inpainting, case.job(DriftRemover(config))
     reference, *others = (Reference(model, vae, *flawed.read(), focus=True) for flawed in case.flawed)
-    method = DriftRemover(inpainting, case.inputs, job, Progress(model, 1))
-    learned = method.learned["stain"]
+    generator = DriftRemoverGenerator(config, job.setup(inpainting))
+    aar, apo = generator.guides("stain")
     held_out = defect_views(vae, others, 16, seed=0)
     before, after = ablation.held_out_losses(
-        inpainting, held_out, [prompt.word_vectors(clip, "stain"), learned.vectors]
+        inpainting, held_out, [prompt.word_vectors(clip, "stain"), generator.tokens["stain"].defect.vectors]
     )
     assert after < 0.8 * before
 
     def scores(phrase, guides):
         """Means of the patch distance, the label's IoU, and the colour's distance from the real defect's."""
         found = []
-        for task in case.tasks(reference, job, 2):
-            generated, _, label = drawing = method.fill(task, "stain", phrase, guides)
-            distance = ablation.pattern_distance(held_out, MaskedLatents.encode(vae, generated[None], task.mask[None]))
+        for plan in case.plans(job, 2):
+            (request,) = requests_for(plan)
+            window = generator.cutout(request).model_input(request.seed)
+            generated, _, label = output = generator.fill(window, phrase, guides)
+            distance = ablation.pattern_distance(
+                held_out, MaskedLatents.encode(vae, generated[None], window.mask[None])
+            )
             colour = float(torch.dist(generated[label].mean(0), reference.pixels[reference.mask].mean(0)))
-            found.append((distance, ablation.iou(label, ablation.changed_region(drawing)), colour))
+            found.append((distance, ablation.iou(label, ablation.changed_region(output)), colour))
         return np.mean(found, 0)
 
     word = scores(prompt.Phrase.of(clip, "stain", "stain"), [])
-    token, guided = scores(learned.defect, []), scores(learned.defect, [learned.pattern])
+    token, guided = scores(aar.defect, []), scores(aar.defect, [apo])
     assert guided[0] < token[0]
     assert guided[1] >= 0.7
     assert token[2] < word[2]

@@ -10,11 +10,12 @@ from shapes import box, speckle
 from flawsmith.core.comfy import passes, prompt
 from flawsmith.core.comfy.embeddings import store
 from flawsmith.core.comfy.inpainting import MaskedLatents
-from flawsmith.core.comfy.model import LATENT_SIDE, attention_layers, injected_layers, training_sigmas, window_side
+from flawsmith.core.comfy.model import LATENT_SIDE, attention_layers, training_sigmas, window_side
 from flawsmith.core.errors import InputError
 from flawsmith.core.methods.driftremover import textual_inversion as tokens
 from flawsmith.core.methods.driftremover.equations.textual_inversion import batches
 from flawsmith.core.methods.o2mag import ago
+from flawsmith.core.methods.o2mag.triag import injected_layers
 from flawsmith.nodes import AttentionToMask, CaptureAttention, SynthesizeDefects
 from flawsmith.tools.benchmarks import literal
 

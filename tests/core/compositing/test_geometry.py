@@ -109,14 +109,16 @@ def test_the_nodes_keep_the_references_zoom_and_ignore_the_vaes_error(sandbox):
     reference = focus(speckle((200, 200))[None], box((200, 200), 90, 90, 14, 14))[2]
     photo, mask = speckle((150, 310), channels=1, spread=0.8).repeat(1, 1, 1, 3), box((150, 310), 5, 260, 30, 30)
     image, window_mask, window = focus(photo, mask, match=reference)
-    assert (window.zoom, image.shape, window_mask.shape) == (reference.zoom, (1, 128, 128, 3), (1, 128, 128))
+    assert window.window.zoom == reference.window.zoom
+    assert (image.shape, window_mask.shape) == ((1, 128, 128, 3), (1, 128, 128))
     inputs = {"photo": photo, "mask": mask.float(), "window": window}
     inputs["generated"] = sandbox.vae.decode(sandbox.vae.encode(image))
     result, label = execute(PasteBack, vae=sandbox.vae, **inputs)
     assert torch.equal(result, photo)
     assert not label.any()
     with pytest.raises(InputError, match="Paint a smaller mask"):
-        focus(photo, box((150, 310), 0, 0, 100, 100), match=reference)
+        focus(photo, box((150, 310), 0, 0, 100, 100), zoom=2.0)
+    assert focus(photo, box((150, 310), 0, 0, 100, 100), match=reference)[2].window.width >= 100
     with pytest.raises(InputError, match=r"200 x 200.*310 x 150"):
         execute(PasteBack, **inputs | {"photo": speckle((200, 200))[None]})
 

@@ -104,15 +104,11 @@ def test_no_reference_or_training_photo_is_scored_under_any_name(real, dataset, 
         examples.real(checked(find_set(real), references=1), 256, made.digests)
 
 
-def test_a_dataset_from_release_0_2_opens_whole(real, dataset, tmp_path):
-    for name in ("images", "masks"):
-        shutil.copytree(dataset / name, tmp_path / name)
-    kept = ("index", "image", "mask", "defect")
-    lines = [{key: line[key] for key in kept} | {"reference": "0.png"} for line in manifest.lines(dataset)]
-    (tmp_path / manifest.MANIFEST).write_bytes(b"".join(map(manifest.encode, lines)))
-    made = examples.generated(tmp_path, 256)
-    assert len(made.examples) == 12
-    assert len(examples.real(checked(find_set(real, testing=True)), 256, made.digests, made.names)) == 8 + 3
+def test_a_dataset_that_no_longer_says_what_made_it_is_not_scored(dataset, tmp_path):
+    copy = shutil.copytree(dataset, tmp_path / "copy")
+    (copy / manifest.SETTINGS).unlink()
+    with pytest.raises(InputError, match=r"lacks flawsmith\.json"):
+        examples.generated(copy, 256)
 
 
 @given(masks(sides=(24, 48)), seeds)
@@ -137,7 +133,7 @@ def test_confident_guesses_keep_their_order():
 def test_the_arms_share_their_masks_and_the_halves_share_no_photo(real, sandbox):
     inputs, budget = checked(find_set(real), references=1), arms.Budget(2, 0, 0)
     paste, noise, best = (
-        arms.generated(sandbox, inputs, *arms.recipe(arm, "part", budget), 2) for arm in ("cut_paste", "perlin", "best")
+        arms.generated(arms.job_of(arm, inputs, budget), sandbox, 2) for arm in ("cut_paste", "perlin", "best")
     )
     for pasted, noisy, drawn in zip(paste, noise, best, strict=True):
         assert torch.equal(pasted[2], noisy[2])
@@ -148,14 +144,14 @@ def test_the_arms_share_their_masks_and_the_halves_share_no_photo(real, sandbox)
 
 
 def test_a_lift_trial_learns_from_its_arm_and_caches_its_samples(real, cache):
-    setting = lift.Setting(arms.Budget(3, 0, 0), "sandbox", "report", seeds=1, steps=40)
+    setting = lift.LiftConfig(arms.Budget(3, 0, 0), "sandbox", "report", seeds=1, steps=40)
     (trained,), (untrained,) = (lift.trial(real, "cut_paste", replace(setting, steps=steps)) for steps in (40, 1))
     assert trained > max(80, untrained + 20)
     assert len(list(cache.iterdir())) == 1
 
 
 def test_the_ablations_arms_switch_dae_and_ago():
-    jobs = [arms.recipe(arm, "part", arms.Budget(1, 7, 0))[0].settings for arm in arms.ABLATION]
+    jobs = [arms.method_of(arm, arms.Budget(1, 7, 0)).config for arm in arms.ABLATION]
     assert [(job.boost > 1, job.temperature < 1, job.ago_steps) for job in jobs] == [
         (dae, dae, steps) for steps in (0, 7) for dae in (False, True)
     ]

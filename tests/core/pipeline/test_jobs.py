@@ -14,22 +14,29 @@ import pytest
 import torch
 from exports import LABELS, write
 from graph import execute
+from jobs import contents, small_set
 from models import batch_sizes, narrow_model, watching, with_lora
 from PIL import Image
 from shapes import box, speckle
 
 from flawsmith.core.cli import main
 from flawsmith.core.comfy import fingerprint
-from flawsmith.core.comfy.model import preferred_preset
+from flawsmith.core.comfy.model import Checkpoint
 from flawsmith.core.compositing import check
-from flawsmith.core.compositing.blend import MethodOutput
-from flawsmith.core.data import files, manifest, memory, samples
-from flawsmith.core.data.photos import Photo, read_photo
-from flawsmith.core.data.sets import DefectSet
+from flawsmith.core.data import files, manifest, samples
+from flawsmith.core.data.photos import read_photo
+from flawsmith.core.data.sets import checked
+from flawsmith.core.data.writer import Export
 from flawsmith.core.errors import InputError
-from flawsmith.core.methods.settings import PRESETS
-from flawsmith.core.pipeline.job import Job, settings_for
-from flawsmith.core.pipeline.synthesizer import Synthesizer
+from flawsmith.core.methods import METHODS
+from flawsmith.core.methods.driftremover import textual_inversion
+from flawsmith.core.methods.o2mag import O2MAG, ago
+from flawsmith.core.methods.paste import Paste
+from flawsmith.core.methods.paste.generator import PasteGenerator
+from flawsmith.core.pipeline.dataset_job import DatasetJob, open_dataset
+from flawsmith.core.pipeline.job import Job, JobSettings
+from flawsmith.core.pipeline.pipeline import Pipeline, sample_ids
+from flawsmith.core.pipeline.tally import Tally
 from flawsmith.nodes import GenerateDataset, LoadDefectSet, MakeDefectSet, RemakeSample
 
 
@@ -47,11 +54,6 @@ def photos(tmp_path_factory):
 def command(photos, out, *more):
     options = "--checkpoint=sandbox --cpu --preset=fast --steps=6 --count=3 --format=yolo --rotate=30 --shape=perlin"
     return ["generate", f"--dataset={photos}", f"--out={out}", *options.split(), *more]
-
-
-def contents(folder):
-    found = (file for file in folder.rglob("*") if file.is_file() and file.name != "lock")
-    return {file.relative_to(folder): file.read_bytes() for file in found}
 
 
 @pytest.fixture(scope="module")
@@ -155,23 +157,48 @@ def test_a_sample_is_remade_from_its_line_and_the_dataset_alone(unbroken, tmp_pa
         execute(RemakeSample, **sandbox._asdict(), folder="moved")
 
 
-def test_the_preset_is_the_papers_unless_the_model_has_its_own(photos, tmp_path):
-    assert settings_for("o2mag", 0, 500, 0, "auto", preferred_preset(narrow_model())) == PRESETS["paper"]
-    assert (
-        main(["generate", f"--dataset={photos}", f"--out={tmp_path}", "--checkpoint=sandbox", "--cpu", "--count=1"])
-        == 0
-    )
-    assert Job.from_record(next(manifest.lines(tmp_path))).settings == PRESETS["blended"]
+def test_the_preset_is_the_papers_unless_the_model_has_its_own(sandbox, narrow):
+    assert O2MAG.preset("auto", Checkpoint(narrow, sandbox.clip, sandbox.vae)) == O2MAG.preset("paper")
+    assert O2MAG.preset("auto", sandbox) == O2MAG.preset("blended")
+    assert Paste.preset("auto", sandbox) == Paste.preset("paper")
 
 
-@pytest.mark.parametrize("settings", [*PRESETS.values(), settings_for("driftremover", 3, 0, 7)])
-def test_a_job_comes_back_from_its_record(settings):
-    job = Job("nut", 2**64 - 1, False, settings, check=False)
-    assert Job.from_record(json.loads(json.dumps(job.record()))) == job
+@pytest.mark.parametrize("method", [kind.preset(name) for kind in METHODS.values() for name in kind.presets])
+def test_a_job_comes_back_from_its_record(method):
+    job = Job(small_set(), method, JobSettings().changed(object="nut", seed=2**64 - 1, focus=False, rotate=5))
+    assert Job.from_record(job.inputs, json.loads(json.dumps(job.record()))) == job
+
+
+def test_shares_that_are_run_apart_make_the_same_dataset_after_one_preparation(sandbox, tmp_path):
+    job = Job(checked(small_set()), O2MAG.preset("fast").changed(ago_steps=2))
+
+    def worker(name):
+        return DatasetJob(open_dataset(tmp_path / name, job, Export()), job, sandbox, "sandbox")
+
+    driver = worker("shared")
+    missing = driver.prepare(range(4))
+    differentiated = []
+    with watching(sandbox.model.model.diffusion_model.out, lambda hidden: differentiated.append(hidden.requires_grad)):
+        tallies = [worker("shared").run(share) for share in (missing[1::2], missing[::2])]
+    assert differentiated
+    assert not any(differentiated)
+    assert driver.finish(tallies).made == worker("whole").generate(range(4)).made == 4
+    assert contents(tmp_path / "shared") == contents(tmp_path / "whole")
+
+
+def test_a_dataset_is_refused_once_its_methods_algorithm_changes(tmp_path, monkeypatch, capsys):
+    arguments = ["generate", f"--dataset={samples.FOLDER}", "--method=paste", f"--out={tmp_path / 'made'}"]
+    assert main([*arguments, "--count=1"]) == 0
+    before = contents(tmp_path)
+    monkeypatch.setattr(Paste, "algorithm", Paste.algorithm + 1)
+    for command in (arguments, ["remake", str(tmp_path / "made"), "--line=1", f"--out={tmp_path / 'again.png'}"]):
+        assert main(command) == 1
+        assert "drawn by another release" in capsys.readouterr().err
+    assert contents(tmp_path) == before
 
 
 @pytest.mark.parametrize("method", ["o2mag", "driftremover"])
-def test_prompts_and_tokens_are_paid_for_once(sandbox, host_folders, cache, method):
+def test_prompts_and_tokens_are_paid_for_once(sandbox, host_folders, cache, monkeypatch, method):
     inputs = sandbox._asdict() | {"defect_set": execute(LoadDefectSet)[0], "method": method, "check_labels": False}
     inputs |= {"count": 1, "preset": "paper", "steps": 2, "ago_steps": 2, "token_steps": 1}
 
@@ -188,6 +215,9 @@ def test_prompts_and_tokens_are_paid_for_once(sandbox, host_folders, cache, meth
         file.write_bytes(file.read_bytes()[:20])
     assert rows("c") == first
     assert rows("d", object="metal") > first - learning
+    for module in (ago, textual_inversion):
+        monkeypatch.setattr(module, "ALGORITHM", module.ALGORITHM + 1)
+    assert rows("e") == first
 
 
 def test_a_models_fingerprint_follows_its_content_and_not_its_precision_or_state():
@@ -200,38 +230,42 @@ def test_a_models_fingerprint_follows_its_content_and_not_its_precision_or_state
     assert fingerprint.of_model(narrow_model(salt=1)) != plain
 
 
-class Sometimes:
-    """A generator that returns its input, except on one seed in `every`."""
+class Sometimes(PasteGenerator):
+    """Returns the good photo unchanged, except on one seed in `every`."""
 
-    preparing_steps = drawing_steps = 0
+    every, calls = 1, 0
 
-    def __init__(self, every):
-        self.every, self.calls = every, 0
-
-    def draw(self, defect, reference, tasks):
-        self.calls += len(tasks)
-        dents = (task.mask[..., None] * 0.3 * (task.seed % self.every == 0) for task in tasks)
-        return [MethodOutput(task.pixels - dent, task.pixels) for task, dent in zip(tasks, dents, strict=True)]
-
-
-def small_set():
-    real = memory.real_defects([speckle((64, 64))], [box((64, 64), 20, 20, 9, 12)], Photo.of)
-    return DefectSet({"dent": real}, memory.good_photos([speckle((64, 64), seed) for seed in (1, 2)], Photo.of))
+    def draw(self, requests):
+        self.calls += len(requests)
+        return [
+            output._replace(pixels=request.photo.pixels(output.box)) if request.seed % self.every else output
+            for request, output in zip(requests, super().draw(requests), strict=True)
+        ]
 
 
-def test_a_job_retries_until_it_has_its_count_and_says_why(sandbox):
-    synthesizer = Synthesizer(sandbox, small_set(), Job(), method=(method := Sometimes(2)))
-    made = list(synthesizer.samples([("dent", index) for index in range(10)]))
+def unreliable(every):
+    class Unreliable(Paste):
+        def start(self, setup):
+            generator = Sometimes(self.config, setup)
+            generator.every = every
+            return generator
+
+    return Pipeline(Job(small_set(), Unreliable.preset("paper")))
+
+
+def test_a_job_retries_until_it_has_its_count_and_says_why():
+    pipeline, tally = unreliable(2), Tally()
+    made = list(pipeline.samples(sample_ids(["dent"], range(10)), tally))
     assert sorted(sample.index for sample in made) == list(range(10))
     reasons = [reason for sample in made for reason in sample.record["rejected"]]
-    assert synthesizer.rejected == {check.NO_CHANGE: method.calls - 10} == {reasons[0]: len(reasons)}
+    assert tally.rejected == {check.NO_CHANGE: pipeline.generator.calls - 10} == {reasons[0]: len(reasons)}
 
 
-def test_a_hopeless_job_gives_up_early(sandbox):
-    synthesizer = Synthesizer(sandbox, small_set(), Job(), method=(method := Sometimes(2**62)))
+def test_a_hopeless_job_gives_up_early():
+    pipeline = unreliable(2**62)
     with pytest.raises(InputError, match=r"1000 of 1000 .* no visible defect"):
-        list(synthesizer.samples([("dent", index) for index in range(1000)]))
-    assert method.calls < 60
+        list(pipeline.samples(sample_ids(["dent"], range(1000))))
+    assert pipeline.generator.calls < 60
 
 
 def test_memory_does_not_grow_with_the_count(sandbox, host_folders):

@@ -15,13 +15,13 @@ from flawsmith.core.data.masks import read_mask
 from flawsmith.core.data.photos import Photo, is_grey
 from flawsmith.core.data.sets import DefectSet
 from flawsmith.core.errors import InputError
-from flawsmith.core.methods.o2mag import triag
-from flawsmith.core.pipeline import synthesizer
-from flawsmith.core.pipeline.job import Job, settings_for
-from flawsmith.core.pipeline.synthesizer import Synthesizer
+from flawsmith.core.methods import METHODS
+from flawsmith.core.methods.o2mag import generator, triag
+from flawsmith.core.pipeline.job import Job, JobSettings
+from flawsmith.core.pipeline.pipeline import Pipeline, SampleId
 from flawsmith.nodes import SamplePhotos, SynthesizeDefects
 
-QUICK = {"steps": 10, "ago_steps": 2, "token_steps": 2}
+QUICK = {"steps": 10, "ago_steps": 2, "token_steps": 2, "preset": "paper"}
 
 
 @pytest.fixture
@@ -30,12 +30,14 @@ def inputs(sandbox):
     return sandbox._asdict() | photos | QUICK | {"defect": "rust", "object": "washer"}
 
 
-@pytest.fixture(params=["o2mag", "driftremover", "driftremover on 9 channels"])
+@pytest.fixture(params=["o2mag", "paste", "driftremover", "driftremover on 9 channels"])
 def any_method(request, inputs, inpainting):
     return inputs | {"method": request.param.split()[0]} | (inpainting._asdict() if "9" in request.param else {})
 
 
-each_method_once = pytest.mark.parametrize("any_method", ["o2mag", "driftremover on 9 channels"], indirect=True)
+each_method_once = pytest.mark.parametrize(
+    "any_method", ["o2mag", "paste", "driftremover on 9 channels"], indirect=True
+)
 
 
 def check_promises(images, labels, goods):
@@ -73,10 +75,11 @@ def test_a_sample_depends_only_on_the_inputs_the_seed_and_its_index(any_method):
     checkpoint, good = Checkpoint(*map(any_method.get, Checkpoint._fields)), any_method["good_photos"]
 
     def alone(seed):
-        job = Job("washer", seed, settings=settings_for(any_method["method"], **QUICK))
+        kind = METHODS[any_method["method"]]
         real = memory.real_defects(any_method["defect_photo"], any_method["defect_mask"] > 0, Photo.exact)
         inputs = DefectSet({"rust": real}, memory.good_photos(good, Photo.exact))
-        return next(Synthesizer(checkpoint, inputs, job).samples([("rust", 1)]))
+        job = Job(inputs, kind(kind.defaults().taking(QUICK)), JobSettings(object="washer", seed=seed))
+        return next(Pipeline(job, checkpoint).samples([SampleId("rust", 1)]))
 
     torch.manual_seed(99)
     again = alone(5)
@@ -123,7 +126,7 @@ def test_a_model_that_draws_nothing_gets_no_label(inputs, method):
         ({"defect_mask": (~box((384, 384), 9, 9, 30, 30)).float()}, "Invert it"),
         ({"defect": ""}, "defect word is empty"),
         ({"good_photos": torch.zeros(1, 12, 12, 3)}, "does not fit"),
-        ({"steps": 1}, "at least 2 steps"),
+        ({"steps": 1}, "steps must be a whole number from 2 to 500"),
         ({"count": 4096}, "too many to hold"),
     ],
 )
@@ -147,7 +150,9 @@ def test_one_progress_bar_with_previews_spans_the_job(inputs, monkeypatch, metho
     monkeypatch.setattr(args, "preview_method", LatentPreviewMethod.Latent2RGB)
     monkeypatch.setattr(comfy.utils, "PROGRESS_BAR_HOOK", lambda *report, **_: reports.append(report))
     execute(SynthesizeDefects, count=1, method=method, **inputs)
-    assert [report[:2] for report in reports] == [(done, total) for done in range(1, total + 1)]
+    assert [done for done, *_ in reports] == list(range(1, total + 1))
+    assert all(done <= expected <= total for done, expected, _ in reports)
+    assert reports[-1][1] == total
     learning = 2 * QUICK["token_steps"] * (method == "driftremover")  # a preview would hide the loss plot
     assert [preview and preview[1].size for *_, preview in reports] == [None] * learning + [(32, 32)] * (
         total - learning
@@ -161,7 +166,7 @@ def test_a_long_thin_crack_comes_out_strong(inputs, preset):
     good = speckle((500, 500), 2, level=0.7)[None]
     photos = {"defect_photo": reference[None], "defect_mask": mask.float(), "good_photos": good, "defect": "crack"}
     (image,), (label,), _ = execute(
-        SynthesizeDefects, **inputs | photos, count=1, preset=preset, target_masks=mask.T.float()
+        SynthesizeDefects, **inputs | photos | {"preset": preset}, count=1, target_masks=mask.T.float()
     )
     assert label.sum() > 0.6 * mask.sum()
     assert (good[0] - image)[label > 0].mean() > 0.2
@@ -209,7 +214,7 @@ def test_without_the_check_the_label_is_the_target_mask(inputs):
 def test_a_batch_gives_each_samples_own_result_and_shrinks_when_memory_runs_out(inputs, monkeypatch, preset):
     inputs |= {"count": 5, "preset": preset, "steps": 5, "ago_steps": 0}
     alone = execute(SynthesizeDefects, **inputs, check_labels=False)[0]
-    for module in (synthesizer, triag):
+    for module in (generator, triag):
         monkeypatch.setattr(module, "batches_pay", lambda _: True)
     prompts = 1 if preset == "fast" else 2
 

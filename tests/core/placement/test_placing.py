@@ -18,9 +18,9 @@ from flawsmith.core.data.masks import bounding_box
 from flawsmith.core.data.photos import Photo
 from flawsmith.core.data.sets import DefectSet
 from flawsmith.core.errors import InputError
-from flawsmith.core.pipeline.job import Job, Placement
+from flawsmith.core.placement.config import Placement
 from flawsmith.core.placement.outline import Outline, Warp
-from flawsmith.core.placement.planner import Key, Planner
+from flawsmith.core.placement.planner import Planner, Try
 from flawsmith.nodes import AugmentPhotos, LoadDefectSet, PlaceDefects, SynthesizeDefects
 
 SIZE = 360, 400
@@ -54,14 +54,12 @@ def planner(reference, defect, good, *, seed=0, allowed=None, shapes=(), augment
     real = memory.real_defects([torch.where(one[..., None], paint, reference) for one in defects], defects, Photo.of)
     inputs = DefectSet({"flaw": real}, memory.good_photos([good], Photo.of), memory.mask_files(shapes, "mask"))
     inputs = inputs if allowed is None else inputs.within(memory.mask_files([allowed], "region")[0])
-    return Planner(
-        inputs, Job(seed=seed, placement=Placement(**placement), augmentation=augmentation or Augmentation())
-    )
+    return Planner(inputs, Placement(**placement), augmentation, seed=seed)
 
 
 def plans(*arguments, count=6, **options):
     made = planner(*arguments, **options)
-    return [made.plan(Key("flaw", index)) for index in range(count)]
+    return [made.plan(Try("flaw", index)) for index in range(count)]
 
 
 def targets(*arguments, **options):
@@ -224,7 +222,11 @@ def test_each_target_gets_the_reference_most_like_it():
 def test_the_allowed_region_moves_with_its_photo(seed):
     region, photo = box(SIZE, 120, 100, 60, 90), speckle(SIZE, level=0.2)
     photo[region] += 0.6
-    moves = {"augmentation": Augmentation(True, True, 0.1, 180), "allowed": region, "seed": seed}
+    moves = {
+        "augmentation": Augmentation(flip_horizontal=True, flip_vertical=True, shift=0.1, rotate=180),
+        "allowed": region,
+        "seed": seed,
+    }
     (plan,) = plans(speckle(SIZE), box(SIZE, 99, 99, 30, 40), photo, count=1, **moves)
     assert plan.move != Move()
     assert plan.photo.pixels()[plan.mask()].min() > 0.4
@@ -239,17 +241,19 @@ def test_flips_and_shifts_resample_nothing(horizontal, vertical, down):
 
 
 def test_the_nodes_pass_their_settings_on_and_augmenting_is_off_by_default(host_folders):
-    recipe, region = execute(LoadDefectSet)[0], box((384, 384), 20, 30, 150, 120)
-    recipe, good, target, real, mask = execute(PlaceDefects, defect_set=recipe, shape="perlin", allowed=region.float())
+    defect_set, region = execute(LoadDefectSet)[0], box((384, 384), 20, 30, 150, 120)
+    defect_set, good, target, real, mask = execute(
+        PlaceDefects, defect_set=defect_set, shape="perlin", allowed=region.float()
+    )
     assert region[target[0] > 0].all()
     assert (good.shape, real.shape, mask.shape) == ((1, 384, 384, 3), (1, 384, 384, 3), (1, 384, 384))
-    _, same, allowed = execute(AugmentPhotos, defect_set=recipe)
+    _, same, allowed = execute(AugmentPhotos, defect_set=defect_set)
     assert torch.equal(same, good)
     assert torch.equal(allowed[0] > 0, region)
-    recipe, flipped, allowed = execute(AugmentPhotos, defect_set=recipe, flip_horizontal=True)
+    defect_set, flipped, allowed = execute(AugmentPhotos, defect_set=defect_set, flip_horizontal=True)
     assert torch.equal(flipped, good.flip(2))
     assert torch.equal(allowed[0] > 0, region.flip(1))
-    assert (recipe.placement.shape, recipe.augmentation.flip_horizontal) == ("perlin", True)
+    assert (defect_set.settings.placement.shape, defect_set.settings.augmentation.flip_horizontal) == ("perlin", True)
 
 
 def test_a_defect_keeps_its_angle_to_the_grain():
@@ -278,8 +282,10 @@ def test_a_bent_cracks_dark_middle_fills_any_shape(shape):
 
     surface = torch.full((*SIZE, 3), 0.7)
     reference = torch.where(arc(3)[..., None], 0.1, surface)
-    donor = SourcePatch(Photo.of(reference), arc(5))
+    patch = SourcePatch(Photo.of(reference), arc(5))
     for plan in plans(reference, arc(5), surface, shape=shape, count=3):
-        warped = donor.warped_into(surface, (slice(0, SIZE[0]), slice(0, SIZE[1])), plan.targets[0].spot, Jitter())
+        warped = patch.pasted(
+            Photo.exact(surface), (slice(0, SIZE[0]), slice(0, SIZE[1])), plan.targets[0].mask, Jitter()
+        )
         assert warped[plan.mask()].mean() < 0.5
         assert torch.equal(warped[~plan.mask()], surface[~plan.mask()])

@@ -11,17 +11,19 @@ from torch.distributions import Normal, kl_divergence
 
 from flawsmith.core.comfy import passes, reading
 from flawsmith.core.comfy.gradient import value_and_gradient
+from flawsmith.core.comfy.guides import SamplerState
 from flawsmith.core.comfy.model import training_sigmas
 from flawsmith.core.comfy.prompt import Phrase
 from flawsmith.core.diffusion.maps import LayerMap, soft_map
+from flawsmith.core.diffusion.schedule import c_in
+from flawsmith.core.methods.driftremover.config import DescentConfig, DriftRemoverConfig
 from flawsmith.core.methods.driftremover.equations import ddpm, energies
-from flawsmith.core.methods.driftremover.guidance import AttentionRefinement, PatternOptimization, Scene
-from flawsmith.core.methods.o2mag.equations import ddim
-from flawsmith.core.methods.settings import DRIFT, DescentConfig
+from flawsmith.core.methods.driftremover.guidance import AttentionRefinement, PatternOptimization
 from flawsmith.tools.benchmarks import literal
 
 CELLS = box((16, 12), 3, 2, 8, 7)
-HIGH, LOW = torch.tensor(1.0), torch.tensor(0.5)
+PAPER = DriftRemoverConfig()
+SIGMA, SIGMA_NEXT = torch.tensor(1.0), torch.tensor(0.5)
 
 
 def check_slopes(function, gradient, z, step):
@@ -42,7 +44,7 @@ def test_aars_gradient_agrees_with_finite_differences(inpainting):
     with passes.loaded(model, z.shape, backward=True) as unet:
 
         def attention(point, phrase=defect):
-            return reading.word_map(unet, point * ddim.spread(sigma), sigma, phrase, concat)
+            return reading.word_map(unet, point / c_in(sigma), sigma, phrase, concat)
 
         refined = (attention(z) > 0.4) & (attention(z, good) > 0.4) & CELLS
         assert 0 < refined.sum() < CELLS.sum()
@@ -53,7 +55,7 @@ def test_aars_gradient_agrees_with_finite_differences(inpainting):
             heat = attention(point)
             return weight * (1 - heat[refined].mean()) + (1 - weight) * heat[~refined].mean()
 
-        energy = AttentionRefinement(DRIFT.aar, defect, good, 0.4).energy(Scene(unet, CELLS, concat), z, sigma)
+        energy = AttentionRefinement(PAPER.aar, defect, good, 0.4).energy(SamplerState(unet, CELLS, concat), z, sigma)
         value, gradient = value_and_gradient(energy, z)
         assert float(value) == pytest.approx(float(written_out(z)), rel=1e-4)
         check_slopes(written_out, gradient, z, 0.01)
@@ -61,18 +63,22 @@ def test_aars_gradient_agrees_with_finite_differences(inpainting):
 
 def test_aars_moves_lower_its_energy(inpainting):
     model, clip, _ = inpainting
-    guide = AttentionRefinement(DRIFT.aar, *(Phrase.of(clip, word, word) for word in ("hole", "metal")), DRIFT.level)
-    z, (high, low) = random(0, 1, 4, 16, 12), training_sigmas(model)[[701, 651]]
+    guide = AttentionRefinement(
+        PAPER.aar, *(Phrase.of(clip, word, word) for word in ("hole", "metal")), PAPER.mask_threshold
+    )
+    z, (sigma, sigma_next) = random(0, 1, 4, 16, 12), training_sigmas(model)[[701, 651]]
     with passes.loaded(model, z.shape, backward=True) as unet:
         concat = torch.cat([CELLS[None, None], torch.zeros_like(z)], 1)
-        energy = guide.energy(Scene(unet, CELLS, concat), z, high)
-        assert energy(z) > energy(energies.descend(partial(value_and_gradient, energy), z, high, low, guide.descent))
+        energy = guide.energy(SamplerState(unet, CELLS, concat), z, sigma)
+        assert energy(z) > energy(
+            energies.descend(partial(value_and_gradient, energy), z, sigma, sigma_next, guide.descent)
+        )
 
 
 def test_apos_gradient_agrees_with_finite_differences(narrow):
     z, sigma = random(1, 1, 4, 16, 12), training_sigmas(narrow)[201]
-    guide = PatternOptimization(DRIFT.apo, 5 * random(2, 2, 4, 16, 12) + 3, torch.stack([CELLS, ~CELLS]))
-    energy = guide.energy(Scene(narrow.model, CELLS, None), z, sigma)
+    guide = PatternOptimization(PAPER.apo, 5 * random(2, 2, 4, 16, 12) + 3, torch.stack([CELLS, ~CELLS]))
+    energy = guide.energy(SamplerState(narrow.model, CELLS, None), z, sigma)
     _, gradient = value_and_gradient(energy, z)
     check_slopes(energy, gradient, z, 0.02)
     assert not gradient[..., ~CELLS].any()
@@ -86,7 +92,7 @@ def test_apos_energy_is_the_kl_divergence_from_the_real_side():
 
 def test_noised_real_statistics_match_a_noised_real_latent():
     real, sigma = random(1, 50_000, 36) * 0.3 + 1, torch.tensor(0.7)
-    noisy = (real + sigma * random(2, 50_000, 36)) / ddim.spread(sigma)
+    noisy = (real + sigma * random(2, 50_000, 36)) * c_in(sigma)
     assert energies.pattern_energy(energies.Pattern.of(real).noised(sigma), noisy) < 0.01
 
 
@@ -134,13 +140,13 @@ def test_the_step_size_comes_from_the_sampling_steps_alpha(narrow):
 
 @pytest.mark.parametrize(("threshold", "moves"), [(0, 5), (0.1, 2), (2, 0)])
 def test_descent_stops_under_the_threshold(threshold, moves):
-    descent = DescentConfig(0, 1, threshold=threshold, strength=0.5 / float(energies.step_size(HIGH, LOW)))
-    z = energies.descend(lambda z: (z.square().sum(), z), torch.ones(1), HIGH, LOW, descent)
+    descent = DescentConfig(threshold=threshold, strength=0.5 / float(energies.step_size(SIGMA, SIGMA_NEXT)))
+    z = energies.descend(lambda z: (z.square().sum(), z), torch.ones(1), SIGMA, SIGMA_NEXT, descent)
     assert float(z) == pytest.approx(0.5**moves)
 
 
 def test_no_move_is_larger_than_the_noise_left():
     z = energies.descend(
-        lambda z: (z.sum(), 1e6 * z), torch.tensor([1.0, 0.5]), HIGH, LOW, DescentConfig(0, 1, repeats=1)
+        lambda z: (z.sum(), 1e6 * z), torch.tensor([1.0, 0.5]), SIGMA, SIGMA_NEXT, DescentConfig(repeats=1)
     )
     assert z.tolist() == pytest.approx([1 - 0.5**0.5, 0.5 - 0.5**1.5])

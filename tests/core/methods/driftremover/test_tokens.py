@@ -18,7 +18,7 @@ from flawsmith.core.comfy.model import training_sigmas
 from flawsmith.core.errors import InputError
 from flawsmith.core.methods.driftremover import textual_inversion as tokens
 from flawsmith.core.methods.driftremover.equations.textual_inversion import CAPTIONS, batches
-from flawsmith.core.methods.driftremover.token_learning import varied
+from flawsmith.core.methods.driftremover.tokens import augmented
 from flawsmith.nodes import LearnDefectToken, SamplePhotos
 from flawsmith.tools.benchmarks import literal
 
@@ -128,7 +128,7 @@ def test_bad_input_is_refused_before_any_learning(inputs, embeddings, change, me
 
 
 @given(masks(sides=(24, 64)), seeds)
-def test_a_varied_picture_keeps_its_mask_on_its_defect(mask, seed):
-    pixels, turned = varied(mask[..., None].expand(-1, -1, 3).float(), mask, np.random.default_rng(seed))
+def test_a_augmented_picture_keeps_its_mask_on_its_defect(mask, seed):
+    pixels, turned = augmented(mask[..., None].expand(-1, -1, 3).float(), mask, np.random.default_rng(seed))
     assert turned.any()
     assert pixels[turned].mean() > 0.4

@@ -12,8 +12,8 @@ import nodes as host_nodes
 from flawsmith.core.comfy import sandbox as sandbox_model
 from flawsmith.core.comfy.prompt import word_positions
 from flawsmith.core.diffusion.attention import attend
+from flawsmith.core.diffusion.schedule import c_in
 from flawsmith.core.errors import InputError
-from flawsmith.core.methods.o2mag.equations.ddim import spread
 from flawsmith.tools.benchmarks import literal
 
 CLOSE = 1e-3
@@ -104,16 +104,16 @@ def test_the_defect_word_may_stand_in_a_later_chunk(narrow, sandbox):
 
 
 def test_stock_euler_is_ddim_without_the_blend(case, patched):
-    actual = case.sample(patched, sampler=comfy.samplers.sampler_object("euler")) / spread(case.normal[2][-1])
+    actual = case.sample(patched, sampler=comfy.samplers.sampler_object("euler")) * c_in(case.normal[2][-1])
     assert relative_error(actual, literal.run(unet(case), case, case.steps, blend=False)) < CLOSE
 
 
 @pytest.mark.parametrize("name", ["dpm_2", "uni_pc"])
-def test_the_graft_acts_under_samplers_that_look_between_levels(case, patched, name):
-    grafted, plain = (
+def test_injection_acts_under_samplers_that_look_between_levels(case, patched, name):
+    injected, plain = (
         case.sample(model, sampler=comfy.samplers.sampler_object(name)) for model in (patched, case.model)
     )
-    assert relative_error(grafted, plain) > 10 * CLOSE
+    assert relative_error(injected, plain) > 10 * CLOSE
 
 
 def test_a_trajectory_is_linear_between_its_levels(case):
@@ -123,15 +123,15 @@ def test_a_trajectory_is_linear_between_its_levels(case):
 
 
 @pytest.mark.parametrize("name", ["ddim", "heun", "dpmpp_2m"])
-def test_the_graft_acts_under_the_stock_ksampler(case, patched, name):
+def test_injection_acts_under_the_stock_ksampler(case, patched, name):
     def sample(model):
         prompts = conditioning(case.positive), conditioning(case.negative)
         arguments = (model, "disable", 0, case.steps, 7.5, name, "ddim_uniform", *prompts, case.normal[1])
         return host_nodes.KSamplerAdvanced().sample(*arguments, 0, 10_000, "disable")[0]["samples"]
 
-    grafted = sample(patched)
-    assert grafted.isfinite().all()
-    assert relative_error(grafted, sample(case.model)) > 10 * CLOSE
+    injected = sample(patched)
+    assert injected.isfinite().all()
+    assert relative_error(injected, sample(case.model)) > 10 * CLOSE
 
 
 def test_a_run_split_in_two_gives_the_same(case, patched, expected):
@@ -181,7 +181,7 @@ def test_cancel_leaves_the_model_as_it_was(case, patched, expected):
     assert case.model.model_options == {"transformer_options": {}}
 
 
-@pytest.mark.parametrize("through", ["sampler", "graft"])
+@pytest.mark.parametrize("through", ["sampler", "triag"])
 def test_a_sigma_that_the_trajectory_lacks_is_refused_at_once(case, patched, through):
     sigmas = comfy.samplers.calculate_sigmas(case.model.get_model_object("model_sampling"), "karras", 10)
     model, sampler = (case.model, None) if through == "sampler" else (patched, comfy.samplers.sampler_object("euler"))

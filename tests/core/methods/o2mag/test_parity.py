@@ -13,18 +13,21 @@ from shapes import box, speckle
 
 from flawsmith.core.comfy import passes, prompt, sampling
 from flawsmith.core.comfy.model import LATENT_SIDE, Checkpoint, training_sigmas
-from flawsmith.core.comfy.progress import Progress
-from flawsmith.core.compositing.blend import Task
+from flawsmith.core.compositing.cutout import ModelInput
+from flawsmith.core.data import memory
 from flawsmith.core.data.photos import Photo
-from flawsmith.core.methods.o2mag import ago, dae, inversion, triag
+from flawsmith.core.data.sets import DefectSet
+from flawsmith.core.diffusion.schedule import c_in
+from flawsmith.core.methods.o2mag import O2MAG, ago, dae, inversion, triag
+from flawsmith.core.methods.o2mag.config import O2MAGConfig
 from flawsmith.core.methods.o2mag.equations import ddim
-from flawsmith.core.methods.o2mag.generator import O2mag
-from flawsmith.core.methods.reference import Reference
-from flawsmith.core.methods.settings import DEFAULT, O2MAGConfig
-from flawsmith.core.pipeline.job import Job
+from flawsmith.core.methods.o2mag.generator import O2MAGGenerator
+from flawsmith.core.pipeline.job import Job, JobSettings
+from flawsmith.core.progress import Progress
 from flawsmith.tools.benchmarks import literal
 
 TOLERANCE = 1e-4
+PAPER = O2MAGConfig()
 
 
 @pytest.fixture(scope="module")
@@ -48,8 +51,8 @@ def check(name, actual, expected):
 def test_inversion(case, model, photo):
     latent = getattr(case, f"{photo}_latent") / SCALE
     sigmas = inversion.schedule(model, 50)
-    (trajectory,) = inversion.invert(model, latent, conditioning(case.empty), sigmas, Progress(model, 50))
-    check("inversion", trajectory.latents[:1] / ddim.spread(trajectory.sigmas[0]), getattr(case, f"{photo}_inverted"))
+    (trajectory,) = inversion.invert(model, latent, conditioning(case.empty), sigmas, Progress())
+    check("inversion", trajectory.latents[:1] * c_in(trajectory.sigmas[0]), getattr(case, f"{photo}_inverted"))
 
 
 def test_every_stored_step(case, model):
@@ -58,12 +61,12 @@ def test_every_stored_step(case, model):
     def trajectory(stored):
         latents = torch.zeros(51, *stored.shape[1:])
         latents[case.steps] = stored
-        return ddim.Trajectory(sigmas, latents * ddim.spread(sigmas).view(-1, 1, 1, 1))
+        return ddim.Trajectory(sigmas, latents / c_in(sigmas).view(-1, 1, 1, 1))
 
     reference = triag.Branch(trajectory(case.reference_at), encoded(case.reference_cond), case.reference_mask > 0.5)
     normal = triag.Branch(trajectory(case.normal_at), encoded(case.normal_cond), case.target_mask > 0.5)
     patched = dae.patch(
-        triag.patch(model, reference, [normal], DEFAULT), [normal.mask], case.defect_tokens.tolist(), DEFAULT
+        triag.patch(model, reference, [normal], PAPER), [normal.mask], case.defect_tokens.tolist(), PAPER
     )
     predictions = []
 
@@ -83,7 +86,7 @@ def test_every_stored_step(case, model):
 def test_ago_gradient(case, model):
     with passes.loaded(model, case.reference_latent.shape, backward=True) as unet:
         objective = ago.Objective(
-            unet, case.reference_latent, encoded(case.positive), encoded(case.negative), DEFAULT.guidance
+            unet, case.reference_latent, encoded(case.positive), encoded(case.negative), PAPER.guidance
         )
         loss, gradient = objective(case.positive, training_sigmas(model)[int(case.ago_timestep)], case.ago_noise)
     check("AGO loss", loss, case.ago_loss)
@@ -124,33 +127,32 @@ def test_the_generator_that_makes_datasets_matches_the_literal_loop(sandbox, mon
     model.model.latent_format.scale_factor = scale = 4.0
     model.set_attachments(LATENT_SIDE, 16)
     real_mask = box(size, 8, 12, 20, 12)
-    reference = Reference(
-        model, vae, Photo.exact(speckle(size, spread=0.6) - 0.2 * real_mask[..., None]), real_mask, focus=False
-    )
+    real = memory.real_defects([speckle(size, spread=0.6) - 0.2 * real_mask[..., None]], [real_mask], Photo.exact)
     first, second = speckle(size, 1, spread=0.6), speckle(size, 2, spread=0.6)
-    tasks = [
-        Task(first, box(size, 36, 16, 4, 40), 1),
-        Task(first, box(size, 4, 4, 16, 16), 2),
-        Task(second, box(size, 40, 40, 12, 20), 3),
+    windows = [
+        ModelInput(first, box(size, 36, 16, 4, 40), 1),
+        ModelInput(first, box(size, 4, 4, 16, 16), 2),
+        ModelInput(second, box(size, 40, 40, 12, 20), 3),
     ]
-    job = Job("nut", settings=O2MAGConfig(steps=steps, ago_steps=ago_steps))
-    generator = O2mag(Checkpoint(model, clip, vae), ["crack"], job, Progress(model, 1))
+    config = O2MAGConfig(steps=steps, ago_steps=ago_steps)
+    job = Job(DefectSet({"crack": real}, []), O2MAG(config), JobSettings(object="nut", focus=False))
+    generator = O2MAGGenerator(config, job.setup(Checkpoint(model, clip, vae)))
     monkeypatch.setattr(sampling, "decode", lambda _, latent: latent * scale)  # decoding would clip the differences
-    outputs = [*generator.draw("crack", reference, tasks[:2]), *generator.draw("crack", reference, tasks[2:])]
+    outputs = [*generator.generate("crack", 0, windows[:2]), *generator.generate("crack", 0, windows[2:])]
 
     def context(text):
         return prompt.encode(clip, text)[0][0]
 
     case = SimpleNamespace(
-        reference_latent=vae.encode(reference.pixels[None]) * scale,
+        reference_latent=vae.encode(real[0].read()[0].pixels()[None]) * scale,
         reference_mask=real_mask[::4, ::4],
         empty=context(""),
-        negative=context(DEFAULT.negative),
+        negative=context(PAPER.negative),
         reference_cond=context("a photo of a nut"),
         normal_cond=context("a photo of a nut with a crack"),
         tokens=[8],
     )
     case.positive = literal_ago(case.reference_latent, case.normal_cond, case.negative, ago_steps)
-    for task, output in zip(tasks, outputs, strict=True):
-        case.normal_latent, case.target_mask = vae.encode(task.pixels[None]) * scale, task.mask[::4, ::4]
+    for window, output in zip(windows, outputs, strict=True):
+        case.normal_latent, case.target_mask = vae.encode(window.pixels[None]) * scale, window.mask[::4, ::4]
         check("final latent", output.generated, literal.run(model.model.diffusion_model, case, steps))

@@ -30,7 +30,7 @@ _SETTINGS_OPENING = """# Settings
 
 Each setting is a flag of [the command line](command-line.md), and a keyword of [the Python API](python.md) with `_` for
 `-`. A setting that is on or off also has a flag that starts with `--no-`. In the editor, each method's settings are the
-widgets of its Settings node. The manifest records a job's settings under the keys given here.
+widgets of its Settings node. A dataset records its settings under the keys given here.
 """
 
 

@@ -42,14 +42,14 @@ class JitterConfig(Settings):
     """How far a pasted defect may stray from the real one."""
 
     strength: float = setting(
-        1.25,
+        1.15,
         "The most by which its contrast with the surface is multiplied or divided. 1 keeps the real contrast.",
         minimum=1.0,
         maximum=4.0,
         step=0.05,
     )
     tint: float = setting(
-        0.1,
+        0.02,
         "The deviation of a random shift in its colour, as a share of its contrast. 0 keeps the real colour.",
         minimum=0.0,
         maximum=1.0,

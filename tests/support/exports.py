@@ -35,7 +35,7 @@ def write(folder, format, labels=LABELS, photos=None):
     """Returns each sample's image file with its type and label."""
     photos = photos or memory.good_photos([speckle(labels[0].shape, seed) for seed in (0, 1, 2, 3, 4, 0)], Photo.of)
     inputs = checked(DefectSet({kind: [] for kind in TYPES}, photos))
-    with closing(DatasetWriter(folder, inputs, Export(format, 0.4), "nut")) as writer:
+    with closing(DatasetWriter(folder, inputs, Export(format=format, validation=0.4), "nut")) as writer:
         for index, label in enumerate(labels):
             for kind in TYPES:
                 good = writer.usable[index % len(writer.usable)]

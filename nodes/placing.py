@@ -12,6 +12,7 @@ from ..core.data import memory
 from ..core.data.augment import Augmentation
 from ..core.data.sheet import placements
 from ..core.placement.config import Placement
+from ..core.placement.pieces import separated
 from ..core.placement.planner import Planner
 from . import sockets, widgets
 from .sockets import ConfiguredSet
@@ -65,10 +66,11 @@ class PlaceDefects(io.ComfyNode):
         shapes = [] if masks is None else memory.mask_files(sockets.masks_for(masks, "masks"), "mask")
         good = sockets.within(defect_set.inputs.good, allowed)
         placed = defect_set.with_inputs(good=good, shapes=shapes).with_settings(**placement)
-        planner = Planner(placed.inputs, placed.settings.placement, placed.settings.augmentation, seed=seed)
+        references = separated(placed.inputs)
+        planner = Planner(references, placed.settings.placement, placed.settings.augmentation, seed=seed)
         plans = planner.examples(_SHOWN)
         first = next(plans)
-        defect_photo, defect_mask = placed.inputs.defects[first.key.defect][first.targets[0].reference].read()
+        defect_photo, defect_mask = references.defects[first.key.defect][first.targets[0].reference].read()
         preview = placements((plan.photo, plan.mask()) for plan in chain([first], plans))
         return io.NodeOutput(
             placed,

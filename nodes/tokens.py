@@ -14,6 +14,7 @@ from ..core.methods.driftremover.loss_plot import loss_plot
 from ..core.methods.driftremover.tokens import GOOD_PHOTOS, TokenPair
 from ..core.methods.interface import Setup
 from ..core.pipeline.job import JobSettings
+from ..core.placement.pieces import separated
 from . import sockets, widgets
 
 
@@ -93,7 +94,9 @@ class LearnDefectToken(io.ComfyNode):
         good = [] if good_photos is None else memory.good_photos(good_photos, Photo.exact)
         inputs = DefectSet({defect: memory.real_defects(defect_photos, masks, Photo.exact)}, good)
         progress = in_editor(model, 2 * steps if good else steps)
-        tokens = TokenPair(Setup(inputs, object, focus, Checkpoint(model, clip, vae), progress), defect, config, seed)
+        tokens = TokenPair(
+            Setup(separated(inputs), object, focus, Checkpoint(model, clip, vae), progress), defect, config, seed
+        )
 
         defect_token = embeddings.store(clip, tokens.defect.vectors, name)
         curves = {defect_token: tokens.defect.losses.tolist()}

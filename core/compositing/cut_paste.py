@@ -1,5 +1,6 @@
 """Cut-paste: the real defect, warped into a target mask at the photo's full resolution and relit for its new place."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,14 +17,15 @@ from ..placement.outline import Outline
 from ..placement.raster import Raster, grown, nearest_inside, pixel_centres
 from ..placement.search import TargetMask
 from ..settings import Settings, setting
-from .blend import fade
+from .matte import grain, matte
+from .relighting import Tones, inpaint_smoothly, relit
 
 MARGIN = 6
 """The pixels of surface round a defect from which its lighting is read."""
 
-_MAX_GAIN = 2.0
-_OPAQUE = 0.25  # what differs this much from the surface is the defect's own colour, and not a tint of the surface's
-_FEATHER = 2.0
+_TWO_TONE_RANGE = 0.6  # the least difference between the tones of a thresholded photo
+_TWO_TONE_TOLERANCE = 0.15
+_TWO_TONE_SHARE = 0.97
 _THIN = 4  # pixels from edge to middle
 
 
@@ -74,6 +76,11 @@ class SourcePatch:
         surface = inpaint_smoothly(pixels, inside)
         self.contrast = float((pixels - surface)[inside].abs().amax(1).mean())
         """The defect's mean difference from its surface, in the channel that differs most."""
+        self._tones = Tones.of(pixels.flatten(0, 1) if inside.all() else pixels[~inside])
+        self._grain = grain(pixels, inside)
+        extremes = Tones(pixels.amin((0, 1)), pixels.amax((0, 1)))
+        is_two_tone = extremes.range > _TWO_TONE_RANGE and _is_two_tone(pixels, extremes)
+        self._two_tones = extremes if is_two_tone else None
         self._inside = inside.numpy()
         continued = torch.cat([pixels, surface], dim=2)[nearest_inside(self._inside)]
         self._raster = Raster(continued.permute(2, 0, 1).contiguous(), box)
@@ -93,14 +100,31 @@ class SourcePatch:
         original = rgb(pixels)[near]
 
         defect, old_surface = self._warped(target, (rows, columns), mask)
-        defect = _relit(defect, old_surface, inpaint_smoothly(original, mask))
-        change = jitter.strength * (defect + self.contrast * torch.tensor(jitter.tint) - original)
+        change = relit(defect, old_surface, self._tones, original, mask) - original
+        opacity = matte(change, mask, math.hypot(self._grain, grain(original, mask)))
+        # The tint follows the defect, so that it draws no outline round a faint rim.
+        tint = change.abs().amax(2, keepdim=True) * torch.tensor(jitter.tint)
+        change = jitter.strength * (change + tint)
         if is_grey(pixels):
             change = change.mean(2, keepdim=True)
         change = (original + change).clamp(0, 1) - original
-        change = change * fade(mask, _FEATHER)[..., None]
-        pixels[near][..., :3] += change[..., : pixels.shape[2]]
-        return pixels
+        result = pixels.clone()
+        result[near][..., :3] += (opacity[..., None] * change)[..., : pixels.shape[2]]
+        return self.in_own_tones(pixels, result)
+
+    def in_own_tones(self, good: Tensor, result: Tensor) -> Tensor:
+        """On thresholded photos, such as scans of circuit boards, give a drawn defect only their two tones.
+
+        On any other photo, the result is returned as it is.
+        """
+        tones = self._two_tones
+        if tones is None or not _is_two_tone(rgb(good), tones):
+            return result
+        side = tones.position(rgb(result)).round()
+        flipped = (side != tones.position(rgb(good)).round())[..., 0]
+        snapped = good.clone()
+        snapped[..., :3][flipped] = tones.at(side)[flipped][:, : good.shape[2]]
+        return snapped
 
     def _warped(self, target: TargetMask, box: Box, mask: Tensor) -> tuple[Tensor, Tensor]:
         """The defect and its old surface, as the target's warp lays them on one box of the good photo."""
@@ -132,26 +156,6 @@ def _depth(mask: np.ndarray) -> np.ndarray:
     return ndimage.distance_transform_edt(np.pad(mask, 1))[1:-1, 1:-1]
 
 
-def _relit(defect: Tensor, old_surface: Tensor, new_surface: Tensor) -> Tensor:
-    """Scale the defect by the surfaces' brightness. Where it is faint, the new surface's colour shows through."""
-    gain = (new_surface.mean(2, keepdim=True) + 0.02) / (old_surface.mean(2, keepdim=True) + 0.02)
-    gain = gain.clamp(1 / _MAX_GAIN, _MAX_GAIN)
-    opacity = ((defect - old_surface).abs().amax(2, keepdim=True) / _OPAQUE).clamp(max=1)
-    return gain * defect + (new_surface - gain * old_surface) * (1 - opacity)
-
-
-def inpaint_smoothly(pixels: Tensor, mask: Tensor) -> Tensor:
-    """Fill the mask from the pixels round it, by push-pull interpolation on an image pyramid."""
-
-    def halved(values: Tensor) -> Tensor:
-        return F.avg_pool2d(F.pad(values, (1, 1, 1, 1), "replicate"), 3, 2)
-
-    def fill(sums: Tensor, weights: Tensor) -> Tensor:
-        if weights.min() > 0 or weights.numel() == 1:
-            return sums / weights.clamp(min=1e-6)
-        coarse = F.interpolate(fill(halved(sums), halved(weights)), sums.shape[2:], mode="bilinear")
-        trust = (2 * weights).clamp(max=1)
-        return trust * sums / weights.clamp(min=1e-6) + (1 - trust) * coarse
-
-    known = (~mask).float()[None, None]
-    return fill(pixels.permute(2, 0, 1)[None] * known, known)[0].permute(1, 2, 0)
+def _is_two_tone(pixels: Tensor, tones: Tones) -> bool:
+    distance = torch.minimum((pixels - tones.dark).abs().amax(-1), (pixels - tones.bright).abs().amax(-1))
+    return bool((distance < _TWO_TONE_TOLERANCE).float().mean() >= _TWO_TONE_SHARE)

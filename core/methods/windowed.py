@@ -98,6 +98,7 @@ class WindowedGenerator(Generator):
         outputs = []
         for request, cutout, output in zip(requests, cutouts, generated, strict=True):
             pixels, mask = cutout.blend(output)
+            pixels = self.reference(defect, reference).patch.in_own_tones(cutout.good, pixels)
             outputs.append(MethodOutput(self.region(request), pixels, mask, cutout.contrast))
         return outputs
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from pydantic import field_validator
@@ -11,6 +12,7 @@ from ..data.sets import DefectSet
 from ..methods import method_named
 from ..methods.interface import MaskKind, Method, Setup
 from ..placement.config import Placement
+from ..placement.pieces import separated
 from ..placement.planner import Planner
 from ..progress import Progress
 from ..settings import MAX_SEED, Settings, group, setting
@@ -50,17 +52,22 @@ class Job:
     method: Method[Any]
     settings: JobSettings = field(default_factory=JobSettings)
 
+    @cached_property
+    def references(self) -> DefectSet:
+        """The inputs, with each separate defect of a mask as a real defect of its own. Plans count these."""
+        return separated(self.inputs)
+
     def planner(self, usable: Sequence[int] | None = None) -> Planner:
         """The planner of this job's samples. `usable` numbers the good photos to draw on, if not all."""
         settings = self.settings
         boxed = self.method.mask is MaskKind.BOX
         return Planner(
-            self.inputs, settings.placement, settings.augmentation, seed=settings.seed, boxed=boxed, usable=usable
+            self.references, settings.placement, settings.augmentation, seed=settings.seed, boxed=boxed, usable=usable
         )
 
     def setup(self, checkpoint: "Checkpoint | None", progress: Progress | None = None) -> Setup:
         """What the method is told about this job."""
-        return Setup(self.inputs, self.settings.object, self.settings.focus, checkpoint, progress or Progress())
+        return Setup(self.references, self.settings.object, self.settings.focus, checkpoint, progress or Progress())
 
     def record(self) -> dict[str, Any]:
         """The job as a manifest stores it, with the method's settings at the top level."""

@@ -169,7 +169,7 @@ class Pipeline:
         for defect in defects:
             photo.array[defect.box][defect.mask.numpy()] = photo.quantize(defect.pixels[defect.mask])
             label[defect.box] |= defect.mask
-        references = [self.job.inputs.defects[plan.key.defect][target.reference] for target in plan.targets]
+        references = [self.job.references.defects[target.defect][target.reference] for target in plan.targets]
         record: dict[str, Any] = {
             "reference": references[0].name,
             "reference_mask": references[0].mask_name,
@@ -185,7 +185,7 @@ class Pipeline:
 def requests_for(plan: Plan) -> list[Request]:
     """What a generator is asked to draw for a plan."""
     return [
-        Request(plan.key.defect, target.reference, plan.photo, target.mask, target.seed, plan.repeat)
+        Request(target.defect, target.reference, plan.photo, target.mask, target.seed, plan.repeat)
         for target in plan.targets
     ]
 
@@ -221,5 +221,5 @@ class _Tries:
 
     def is_hopeless(self, key: Try) -> bool:
         """Whether to give a type up. One with several references is not given up before all have had a try."""
-        all_tried = key.attempt > 0 or len(self._job.inputs.defects[key.defect]) == 1
+        all_tried = key.attempt > 0 or len(self._job.references.defects[key.defect]) == 1
         return all_tried and not self._kept_by_type[key.defect] and self._rejected_by_type[key.defect] >= _HOPELESS

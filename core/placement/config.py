@@ -2,8 +2,12 @@
 
 from typing import Literal
 
+from pydantic import model_validator
+
 from ..errors import InputError
 from ..settings import Settings, setting
+
+_MAX_PER_IMAGE = 16
 
 
 class Placement(Settings):
@@ -13,12 +17,34 @@ class Placement(Settings):
         "masks are yours, where you drew them. moved_masks are yours, placed like any other shape.",
     )
     where: Literal["same_place", "anywhere_on_part"] = setting(
-        "same_place", "Where they go. same_place is the kind of place that the real defect had, such as the rim."
+        "same_place",
+        "Where they go. same_place is wherever the real defect's surroundings recur, such as along a rim. "
+        "anywhere_on_part is any plain surface with the part's tone.",
     )
-    per_image: int = setting(1, "The number of defects on each photo.", minimum=1, maximum=16)
+    per_image: int = setting(1, "The number of defects on each photo, or the most.", minimum=1, maximum=_MAX_PER_IMAGE)
     size_variety: float = setting(
         1.7, "The most by which a shape's size is multiplied or divided.", minimum=1.0, maximum=3.0, step=0.05
     )
+    max_turn: float = setting(
+        180.0,
+        "The most degrees by which a shape is turned, either way. Lower it for a streak or a leak with a direction.",
+        minimum=0.0,
+        maximum=180.0,
+        step=1.0,
+    )
+    min_per_image: int = setting(
+        0,
+        "Above 0, each photo gets a random number of defects from this to per_image.",
+        minimum=0,
+        maximum=_MAX_PER_IMAGE,
+    )
+    mix_types: bool = setting(False, "A photo's further defects may be of any type, and not only of its first one's.")
+
+    @model_validator(mode="after")
+    def _require_ordered_counts(self) -> "Placement":
+        if self.min_per_image > self.per_image:
+            raise ValueError("min_per_image is above per_image. Raise per_image to the most that a photo may get.")
+        return self
 
     @property
     def stays_in_place(self) -> bool:

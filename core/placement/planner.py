@@ -3,9 +3,9 @@
 import math
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
-from functools import cache, cached_property, lru_cache, partial
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -20,18 +20,23 @@ from ..data.sets import DefectSet
 from ..errors import InputError
 from .config import Placement
 from .outline import Outline
-from .part import View
-from .search import Search, TargetMask
+from .pieces import SeparateDefect
+from .search import Failure, Search, TargetMask
 from .shapes import perlin_blob, scratch
-from .surroundings import AllowedRegion, SurfaceMap, Surroundings
+from .surroundings import Surroundings
 
 _TRIES_ON_FIRST_PHOTO = 6
-_KEPT_REFERENCES = 16
+_PHOTOS_PER_TRY = 4  # a try whose photo has no place for its defects looks at others, up to this many in all
+_KEPT_REFERENCES = 4
 _DRAWN_SHAPES = {"perlin": perlin_blob, "scratch": scratch}
 
 
 class NoRoomError(InputError):
-    """A defect did not fit. Another photo, or another draw of its shape, may still have room."""
+    """A defect found no place. `skipped` numbers the good photos that were tried, and others may still have one."""
+
+    def __init__(self, message: str, skipped: Sequence[int]) -> None:
+        super().__init__(message)
+        self.skipped = skipped
 
 
 class Try(NamedTuple):
@@ -43,8 +48,9 @@ class Try(NamedTuple):
 
 
 class Target(NamedTuple):
-    """One new defect: the number of its real one, its mask, and the seed for drawing it."""
+    """One new defect: its type, the number of its real one, its mask, and the seed for drawing it."""
 
+    defect: str
     reference: int
     mask: TargetMask
     seed: int
@@ -55,6 +61,7 @@ class Plan:
     """What one try is to draw. `photo` is good photo number `good`, after `move`.
 
     `repeat` says that other tries have this very photo and mask too.
+    `skipped` numbers the good photos that were tried first, and had no place.
     """
 
     key: Try
@@ -63,6 +70,7 @@ class Plan:
     photo: Photo
     targets: Sequence[Target]
     repeat: bool
+    skipped: Sequence[int]
 
     def mask(self) -> Tensor:
         """All the target masks, on the whole photo."""
@@ -79,32 +87,21 @@ class _Stream(IntEnum):
     SHAPE = 1
     PLACE = 2
     REFERENCE = 3
+    TYPES = 4
+    PHOTOS = 5
 
 
-class _MovedPhoto:
-    """A good photo after its move. What placement works out about it is kept for the next defect."""
+class _MovedPhoto(NamedTuple):
+    """A good photo and its allowed region, after their move."""
 
-    def __init__(self, photo: Photo, allowed: Tensor | None) -> None:
-        self.photo = photo
-        self.allowed = allowed
-        self._surfaces: dict[bytes | None, SurfaceMap] = {}
-
-    @cached_property
-    def view(self) -> View:
-        return View.of(self.photo)
-
-    def surfaces(self, surroundings: Surroundings) -> Iterator[SurfaceMap]:
-        """A map for each reading of where the part is, the likeliest first."""
-        for part in surroundings.parts(self.view):
-            key = None if part is None else part.tobytes()
-            if key not in self._surfaces:
-                self._surfaces[key] = SurfaceMap(self.view, part)
-            yield self._surfaces[key]
+    photo: Photo
+    allowed: Tensor | None
 
 
 class Planner:
     """Makes plans. A plan depends only on these arguments and its own key, and not on the order of the work.
 
+    `inputs` must have been `separated`.
     Samples take the good photos in turn, or only those whose numbers are `usable`.
     With `boxed`, each target mask is the box round its shape.
     """
@@ -131,22 +128,18 @@ class Planner:
         self._moved_photo = lru_cache(1)(self._read_moved_photo)
 
     def plan(self, key: Try) -> Plan:
-        good = self.good_photo(key)
+        """Plan a try on its good photo or, if that has no place for it, on one of a few others."""
         move = self._augmentation.draw(self._rng(key, _Stream.MOVE))
-        moved = self._moved_photo(good, move)
-        targets: list[Target] = []
-        for position in range(self._placement.per_image):
-            reference, outline = self._shape(key, position)
-            rng = self._rng(key, _Stream.PLACE, position)
-            if self._placement.stays_in_place:
-                mask = self._in_place(key, position, move, moved)
-            else:
-                taken = [target.mask for target in targets]
-                mask = self._search(outline, key.defect, reference, moved, taken, rng)
-            if mask is None:
-                raise NoRoomError(self._explain_no_room(key.defect, reference, good, moved))
-            targets.append(Target(reference, mask, int(rng.integers(2**63))))
-        return Plan(key, good, move, moved.photo, targets, self._is_repeat(key))
+        skipped: list[int] = []
+        explanations = []
+        for good in self._good_photos(key):
+            moved = self._moved_photo(good, move)
+            targets = self._targets(key, move, moved)
+            if not isinstance(targets, str):
+                return Plan(key, good, move, moved.photo, targets, self._is_repeat(key), skipped)
+            skipped.append(good)
+            explanations.append(f"{self._inputs.good[good].name}: {targets}")
+        raise NoRoomError(explanations[0], skipped)
 
     def examples(self, count: int) -> Iterator[Plan]:
         """The first tries at the first samples. Those with no room are left out, unless none has any."""
@@ -161,7 +154,7 @@ class Planner:
             raise errors[0]
 
     def good_photo(self, key: Try) -> int:
-        """The number of a try's good photo. A sample that keeps failing moves on to the next photos."""
+        """The number of the good photo that a try looks at first. A sample that keeps failing moves on to the next photos."""
         photos_skipped = max(0, key.attempt + 1 - _TRIES_ON_FIRST_PHOTO)
         if self._placement.stays_in_place:
             photos_skipped = 0  # the user may have drawn this sample's mask for this very photo
@@ -171,8 +164,43 @@ class Planner:
         """The number of the real defect that a try draws first. It costs far less than the whole plan."""
         if len(self._inputs.defects[key.defect]) == 1:
             return 0
-        reference, _ = self._shape(key, 0)
+        reference, _ = self._shape(key, key.defect, 0)
         return reference
+
+    def _good_photos(self, key: Try) -> Iterator[int]:
+        """A try's own good photo, and then others at random, to share a skipped one's samples."""
+        first = self.good_photo(key)
+        yield first
+        if not self._placement.stays_in_place:
+            others = [number for number in self._usable if number != first]
+            yield from self._rng(key, _Stream.PHOTOS).permutation(others)[: _PHOTOS_PER_TRY - 1].tolist()
+
+    def _types(self, key: Try) -> list[str]:
+        """The type of each defect of a try. The first is the sample's own."""
+        rng = self._rng(key, _Stream.TYPES)
+        most = self._placement.per_image
+        count = int(rng.integers(self._placement.min_per_image or most, most + 1))
+        choices = list(self._inputs.defects) if self._placement.mix_types else [key.defect]
+        return [key.defect, *(choices[number] for number in rng.integers(len(choices), size=count - 1))]
+
+    def _targets(self, key: Try, move: Move, moved: _MovedPhoto) -> list[Target] | str:
+        """Place all of a try's defects on one photo, or say why that failed."""
+        targets: list[Target] = []
+        types = self._types(key)
+        for position, defect in enumerate(types):
+            reference, outline = self._shape(key, defect, position)
+            surroundings = self._reference(defect, reference)
+            rng = self._rng(key, _Stream.PLACE, position)
+            if self._placement.stays_in_place:
+                mask = self._in_place(key, position, move, moved)
+            else:
+                mask = self._search(surroundings, outline, moved, [target.mask for target in targets], rng)
+            if isinstance(mask, Failure):
+                # Running out of places is the likeliest reason why a further defect finds none.
+                failure = Failure.NO_ROOM if targets else mask
+                return self._explain(failure, defect, surroundings.outline, len(types), moved)
+            targets.append(Target(defect, reference, mask, int(rng.integers(2**63))))
+        return targets
 
     def _rng(self, key: Try, stream: _Stream, *position: int) -> Generator:
         defect = zlib.crc32(key.defect.encode(errors="replace"))
@@ -186,21 +214,21 @@ class Planner:
         first_round = max(len(self._usable), len(self._inputs.shapes))
         return self._seed != 0 or key.attempt > 0 or key.number >= first_round
 
-    def _shape(self, key: Try, position: int) -> tuple[int, Outline | None]:
+    def _shape(self, key: Try, defect: str, position: int) -> tuple[int, Outline | None]:
         """Choose a target's reference and outline. The outline is None if it is the reference's own."""
         # Every reference comes up once in each round, in an order that does not keep step with the good photos.
-        count = len(self._inputs.defects[key.defect])
+        count = len(self._inputs.defects[defect])
         round_number, turn = divmod(key.number, count)
         order = self._rng(key._replace(number=round_number), _Stream.REFERENCE, position).permutation(count)
         reference = int(order[turn])
         if self._placement.shape in ("reference", "box"):
             return reference, None
         if draw_shape := _DRAWN_SHAPES.get(self._placement.shape):
-            real_outline, _ = self._reference(key.defect, reference)
+            real_outline = self._reference(defect, reference).outline
             outline = draw_shape(real_outline, self._rng(key, _Stream.SHAPE, position))
         else:
             outline = Outline(self._users_mask(key, position))
-        most_alike = (self._likenesses(key.defect) - outline.likeness).norm(dim=1).argmin()
+        most_alike = (self._likenesses(defect) - outline.likeness).norm(dim=1).argmin()
         return int(most_alike), outline
 
     def _users_mask(self, key: Try, position: int) -> Tensor:
@@ -213,57 +241,51 @@ class Planner:
         shift = 0 if paired else key.number // math.lcm(len(masks), len(self._usable))
         return masks[(key.number * self._placement.per_image + position + shift) % len(masks)].read()
 
-    def _in_place(self, key: Try, position: int, move: Move, moved: _MovedPhoto) -> TargetMask | None:
+    def _in_place(self, key: Try, position: int, move: Move, moved: _MovedPhoto) -> TargetMask | Failure:
         mask = move.mask(fit(self._users_mask(key, position), moved.photo.size, "A target mask"))
         if moved.allowed is not None:
             mask = mask & moved.allowed
-        return TargetMask.in_place(mask) if mask.any() else None
+        return TargetMask.in_place(mask) if mask.any() else Failure.NO_ROOM
 
     def _search(
         self,
+        surroundings: Surroundings,
         outline: Outline | None,
-        defect: str,
-        reference: int,
         moved: _MovedPhoto,
         taken: Sequence[TargetMask],
         rng: Generator,
-    ) -> TargetMask | None:
-        real_outline, surroundings = self._reference(defect, reference)
-        search_in = partial(
-            Search, outline or real_outline, boxed=self._boxed, variety=self._placement.size_variety, taken=taken
-        )
-        if moved.allowed is not None:
-            return search_in(AllowedRegion.of_mask(moved.allowed)).run(rng) if moved.allowed.any() else None
-        for surface in moved.surfaces(surroundings):
-            search = search_in(surface.room)
-            if self._placement.where == "same_place":
-                unlikeness = partial(surroundings.unlikeness, surface)
-                search = replace(search, likeness=unlikeness, overhangs=surroundings.overhangs)
-            if mask := search.run(rng):
-                return mask
-        return None
+    ) -> TargetMask | Failure:
+        outline = outline or surroundings.outline
+        # A drawn shape has no direction of its own, so it takes the real defect's.
+        upright = (surroundings.outline if self._placement.shape in _DRAWN_SHAPES else outline).pose.angle
+        search = Search(surroundings, outline, upright, moved.photo, self._placement, self._boxed, taken)
+        return search.by_surroundings(rng) if moved.allowed is None else search.in_region(moved.allowed, rng)
 
-    def _explain_no_room(self, defect: str, reference: int, good: int, moved: _MovedPhoto) -> str:
-        name = self._inputs.good[good].name
+    def _explain(self, failure: Failure, defect: str, outline: Outline, count: int, moved: _MovedPhoto) -> str:
         if self._placement.stays_in_place:
-            return f"{name}: The target mask lies outside the allowed region, or was moved off the photo."
-        outline, _ = self._reference(defect, reference)
+            return "The target mask lies outside the allowed region, or was moved off the photo."
+        if failure is Failure.NO_PLACE:
+            return (
+                f"Nothing in this photo looks like the place where the real {defect} lay. Use photos of the same kind "
+                "of part at the same scale, paint an allowed region, or set where to anywhere_on_part."
+            )
         rows, columns = outline.mask.shape
-        start = f"{name}: The defect ({columns} x {rows} px) does not fit"
-        if self._placement.per_image > 1:
-            start += f" {self._placement.per_image} times"
+        start = f"The defect ({columns} x {rows} px) does not fit"
+        if count > 1:
+            start += f" {count} times"
         if moved.allowed is not None:
             return f"{start} in the allowed region, even at half size. Paint a larger region."
         height, width = moved.photo.size
         return (
-            f"{start} on the part in this {width} x {height} photo, even at half size. "
+            f"{start} in this {width} x {height} photo, even at half size. "
             "Use photos taken at the same scale, and a mask that marks only the defect."
         )
 
-    def _read_reference(self, defect: str, number: int) -> tuple[Outline, Surroundings]:
-        photo, mask = self._inputs.defects[defect][number].read()
-        outline = Outline(mask)
-        return outline, Surroundings(photo, mask, outline)
+    def _read_reference(self, defect: str, number: int) -> Surroundings:
+        real = self._inputs.defects[defect][number]
+        assert isinstance(real, SeparateDefect)
+        photo, mask = real.read()
+        return Surroundings(photo, mask, real.all_defects(photo.size))
 
     def _read_likenesses(self, defect: str) -> Tensor:
         masks = (real.read()[1] for real in self._inputs.defects[defect])

@@ -18,7 +18,6 @@ from ..data.photos import Box
 
 Map = NDArray[np.bool_]
 Array = NDArray[np.floating]
-_AREA = 256**2  # maps are made at about this many cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,13 +51,6 @@ class Raster:
     def centres(self, cells: Map) -> Tensor:
         """Return the centres of the marked cells, as (N, 2) points of the photo."""
         return (torch.from_numpy(np.argwhere(cells)) + 0.5) * self.cell + self.origin
-
-
-def map_size(box: Box) -> tuple[int, int]:
-    """Return the height and width in cells of a map of `box`. A small box gets one cell for each pixel."""
-    height, width = (side.stop - side.start for side in box)
-    scale = min(1, math.sqrt(_AREA / (height * width)))
-    return max(1, round(height * scale)), max(1, round(width * scale))
 
 
 def pixel_centres(box: Box) -> Tensor:
@@ -95,15 +87,6 @@ def _relative(box: Box, outer: Box) -> Box:
     """Return `box` counted from the top left corner of `outer`."""
     top, left = outer[0].start, outer[1].start
     return slice(box[0].start - top, box[0].stop - top), slice(box[1].start - left, box[1].stop - left)
-
-
-def signed_depth(region: Map) -> Array:
-    """Return each cell's distance in cells from the region's outline: positive inside it, and negative outside."""
-    if region.all():
-        return np.full(region.shape, float(max(region.shape)))
-    inside = ndimage.distance_transform_edt(region) - 0.5
-    outside = 0.5 - ndimage.distance_transform_edt(~region)
-    return np.where(region, inside, outside)
 
 
 def frame_depth(points: Tensor, size: tuple[int, int]) -> Tensor:

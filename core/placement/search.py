@@ -1,13 +1,9 @@
-"""Finds a place for a shape on a photo, by scoring many poses at once and taking one of the best at random.
-
-A pose is an angle and a centre. Its cost grows as the shape leaves the allowed region, and as the place looks less like
-the real defect's.
-"""
+"""Choosing one new defect's pose on a good photo, and drawing its target mask there."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from enum import Enum
 
 import numpy as np
 import torch
@@ -16,55 +12,33 @@ from scipy import ndimage
 from torch import Tensor
 
 from ..data.instances import GAP
-from ..data.masks import bounding_box, bounds
-from ..data.photos import Box
+from ..data.masks import bounding_box, bounds, box_of
+from ..data.photos import Box, Photo
+from .config import Placement
 from .outline import Outline, Warp, turned
-from .raster import grown, onto
-from .surroundings import AllowedRegion
+from .places import Place, PlaceFinder
+from .raster import Raster, grown, onto, piece_areas, whole
+from .surroundings import Surroundings, surface_map
 
 MAX_TURN = 20
 """DriftRemover turns its real defects by up to this many degrees while it learns a token, so boxed shapes do too."""
 
-Likeness = Callable[[Tensor, Tensor, Tensor], Tensor]
-"""A function of a stretch, N angles and N centres that says how unlike the real defect's place each pose is."""
+_ANGLES = 16  # tried in a full turn
+_SHRINKING = (1.0, 0.7, 0.5)  # a shape that has no room is tried again at these sizes
+_LEAST_KEPT = 0.6  # the share that must remain of a shape that is cut off by an edge
+_REGION_POSES = 2000  # tried at random in an allowed region
+_REGION_DRAWS = 8
+
+# The surroundings recur at a place if at most this share of their variance is left there, plus some for the grain.
+_UNEXPLAINED = 0.3
+_GRAIN = 0.06**2
+
+_SAME_TONE = 0.05  # how far a surface may be from those under the real defect, and still carry another shape
 
 
-class _Tolerance(NamedTuple):
-    """A cost is about as good as the best if it is within `factor` times the best, plus `margin`."""
-
-    factor: float
-    margin: float
-
-    def limit(self, poses: Tensor) -> float:
-        """Return the highest cost that is about as good as the best of these poses."""
-        return self.factor * float(poses[:, _COST].min()) + self.margin
-
-
-# Scored poses are the rows of a tensor with these columns.
-_ANGLE = 0
-_CENTRE = slice(1, 3)
-_ANGLE_AND_CENTRE = slice(0, 3)
-_COST = 3
-_FITS = 4  # 1 if the shape's probes have room, and otherwise 0
-
-_POSES = 1500  # drawn evenly over the region
-_BEST = 48  # of those are refined
-_NEIGHBOURS = 8  # tried round each of the best, in each round
-_ROUNDS = 4
-_DRAWN = 6  # poses whose masks are drawn in full, before the shape is made smaller
-
-_POSE_TOLERANCE = _Tolerance(1.25, 9.0)  # among the poses of one size
-_SIZE_TOLERANCE = _Tolerance(1.5, 12.0)  # between another size and the real one
-_NEAR_ITS_SIZE = 0.15  # a size whose logarithm is this near 0 is not compared with the real one
-_SHRINKING = (1.0, 0.85, 0.7, 0.6, 0.5, 0.5)  # the sizes of the later tries
-
-_MISFIT_PENALTY = 60.0
-_LAST_MISFIT_PENALTY = 1e4  # so high that the last try takes any place with room
-_LEAST_KEPT = 0.7  # the share that must remain of a shape that is cut off by an edge
-
-# Cells between a part's detected outline and a defect that reaches it, or one that does not.
-_OVERHANGING_MARGIN = 0.25
-_INNER_MARGIN = 0.75
+class Failure(Enum):
+    NO_ROOM = "the shape does not fit"
+    NO_PLACE = "the real defect's surroundings do not recur"
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,205 +52,231 @@ class TargetMask:
 
     @classmethod
     def cut(cls, mask: Tensor, box: Box, outline: Outline, warp: Warp) -> "TargetMask":
-        """Make a target mask from a mask that covers `box`, by trimming its empty margins."""
+        """Make one from a mask on any box of the photo."""
         top, left, bottom, right = bounds(mask)
         tight = slice(box[0].start + top, box[0].start + bottom), slice(box[1].start + left, box[1].start + right)
         return cls(mask[top:bottom, left:right], tight, outline, warp)
 
     @classmethod
     def in_place(cls, mask: Tensor) -> "TargetMask":
-        """A mask on a whole photo, exactly where it is."""
+        """Make one from a mask on a whole photo, exactly where it is."""
         outline = Outline(mask)
         return cls(outline.mask, outline.box, outline, outline.pose)
 
     def within(self, box: Box) -> Tensor:
-        """Return the mask as it lies in another box of the photo."""
+        """Return the mask on another box of the photo."""
         return onto(self.mask, self.box, box)
 
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """A search for a place for one shape on one photo.
+    """A search for a place for `outline`, which may be the real defect's own, among the defects already `taken`.
 
-    Attributes:
-        outline: The shape to place.
-        room: The region in which it may lie.
-        likeness: Scores each place against the real defect's. Without it, all places with room are equally good.
-        overhangs: Whether the region's edge may cut off some of the shape, as it does a chip.
-        boxed: Whether the shape stays nearly upright and is replaced by its bounding box.
-        variety: The largest factor by which the shape's size is multiplied or divided.
-        taken: The masks already on this photo, from which the shape keeps away.
+    `upright` is the angle at which the shape counts as not turned. A `boxed` shape's mask is the box round it.
     """
 
+    surroundings: Surroundings
     outline: Outline
-    room: AllowedRegion
-    likeness: Likeness | None = None
-    overhangs: bool = False
+    upright: float
+    photo: Photo
+    placement: Placement
     boxed: bool = False
-    variety: float = 1.0
     taken: Sequence[TargetMask] = ()
 
-    def run(self, rng: Generator) -> TargetMask | None:
-        """Return a target mask, or None if the shape has no room even at half size."""
-        tries = self._tries(rng)
-        for number, (scale, max_cost) in enumerate(tries, 1):
-            warp = self._random_warp(scale, rng)
-            penalty = _MISFIT_PENALTY if number < len(tries) else _LAST_MISFIT_PENALTY
-            even, refined = self._poses(warp, rng, penalty)
-            for pose in _good_poses(even, refined, max_cost, rng):
-                posed = replace(warp, angle=float(pose[_ANGLE]), centre=pose[_CENTRE])
-                if target := self._target_mask(posed):
-                    return target
-        return None
+    def by_surroundings(self, rng: Generator) -> TargetMask | Failure:
+        """Put the defect where what lies round the real one recurs."""
+        finder = self._finder(self.photo)
+        size = self._random_size(rng)
+        for shrink in _SHRINKING:
+            # A size that suits no place, as a wider gap does a thin track, gives way to the real size.
+            groups = self._poses(size * shrink, rng), self._real_poses(shrink, rng)
+            places = finder.find(groups, self._has_room, rng)
+            matches = [place for place in places if self._recurs(place, finder)]
+            if places and not matches:
+                return Failure.NO_PLACE
+            # A shape that lies wholly on its surface is better than one that an edge cuts off.
+            for least_kept in (1.0, _LEAST_KEPT):
+                for place in matches:
+                    if target := self._target(place.warp, least_kept):
+                        return target
+            if matches and self.surroundings.contacts:
+                return Failure.NO_PLACE
+        return Failure.NO_ROOM
 
-    def _tries(self, rng: Generator) -> list[tuple[float, float]]:
-        """Draw a size, and return the scales to try in turn, each with the highest cost that it may have.
+    def in_region(self, allowed: Tensor, rng: Generator) -> TargetMask | Failure:
+        """Put the defect anywhere that is wholly within a region of the user's."""
+        if not allowed.any():
+            return Failure.NO_ROOM
+        box = box_of(allowed)
+        stride = 1 + int(math.sqrt(allowed[box].numel()) / 512)
+        spots = allowed[box][::stride, ::stride].nonzero() * stride + torch.tensor([box[0].start, box[1].start])
+        size = self._random_size(rng)
+        for scale in (size, *(shrink for shrink in _SHRINKING if shrink < size)):
+            shape = self._shape(scale, rng)
+            turns = self._allowed_turns(rng.uniform(-1, 1, _REGION_POSES))
+            angles = torch.from_numpy(self._upright(shape) + turns).float()
+            probes = turned(shape.shaped(self.outline.probes), angles)
+            # The last probe is laid on a spot, since a ring's or an arc's centre need not be in the region.
+            centres = spots[rng.integers(len(spots), size=_REGION_POSES)] + 0.5 - probes[:, -1]
+            fitting = _all_inside(allowed, probes + centres[:, None]).nonzero()[:, 0]
+            for number in fitting[: _REGION_DRAWS * (1 + 4 * len(self.taken))].tolist():
+                warp = replace(shape, angle=float(angles[number]), centre=centres[number])
+                mask, reach = self._drawn(warp)
+                if not (mask & ~onto(allowed, whole(allowed.shape), reach)).any():
+                    target = TargetMask.cut(mask, reach, self.outline, warp)
+                    if self._is_apart(target):
+                        return target
+        return Failure.NO_ROOM
 
-        A size that suits the photo much worse than the real size does, as a larger arc suits a rim, is pulled back
-        towards the real size. After that the shape shrinks, and any cost will do.
-        """
-        size = self.variety ** rng.uniform(-1, 1)
-        max_cost = math.inf
-        if self.likeness and abs(math.log(size)) > _NEAR_ITS_SIZE:
-            _, at_real_size = self._poses(Warp(torch.ones(2)), rng, _MISFIT_PENALTY)
-            max_cost = _SIZE_TOLERANCE.limit(at_real_size)
-        near_real_size = min(size, 1) ** 0.2
-        shrinking = [(near_real_size * shrink, math.inf) for shrink in _SHRINKING]
-        return [(size, max_cost), (size**0.5, max_cost), *shrinking]
+    def _finder(self, photo: Photo) -> PlaceFinder:
+        finder = PlaceFinder(self.surroundings, photo, plain=self.placement.where == "anywhere_on_part")
+        if self.placement.max_turn == 0:
+            finder = replace(finder, turn_step=0.0)
+        if self.placement.size_variety == 1:
+            finder = replace(finder, size_step=0.0)
+        return finder
 
-    def _random_warp(self, scale: float, rng: Generator) -> Warp:
-        """Draw a slight stretch and bend, and perhaps a mirroring. The angle and centre are left to the search."""
+    def _random_size(self, rng: Generator) -> float:
+        return self.placement.size_variety ** rng.uniform(-1, 1)
+
+    def _shape(self, size: float, rng: Generator) -> Warp:
+        """The shape at a size, squashed, bent and mirrored at random."""
         squash, curve, sway, mirror = rng.uniform(-1, 1, 4).tolist()
         length, width = self.outline.spread.tolist()
-        flexibility = 0.3 if self.overhangs else 1.0  # a chip has to keep to its edge
-        stretch = scale * (1 + 0.12 * flexibility) ** torch.tensor([squash, -squash])
+        stretch = size * 1.12 ** torch.tensor([squash, -squash])
         stretch[1] *= math.copysign(1, mirror)
-        return Warp(
-            stretch, curve=0.1 * flexibility * curve / length, sway=0.3 * flexibility * sway * width, wave=1 / width
-        )
+        return Warp(stretch, curve=0.1 * curve / length, sway=0.3 * sway * width, wave=1 / width)
 
-    def _poses(self, warp: Warp, rng: Generator, penalty: float) -> tuple[Tensor, Tensor]:
-        """Return scored poses drawn evenly over the region, and the best of them after a local random search.
+    def _upright(self, shape: Warp) -> float:
+        """The angle at which a shape is not turned. Its mirror image is then a flip from left to right."""
+        return self.upright * math.copysign(1, shape.stretch[1])
 
-        `penalty` is the cost of a shape that has no room.
-        """
-        probes = warp.shaped(self.outline.probes)
-        upright = self.outline.pose.angle * math.copysign(1, warp.stretch[1])
+    def _allowed_turns(self, shares: np.ndarray) -> np.ndarray:
+        """Map numbers from -1 to 1 onto the turns that are allowed, in radians."""
+        turns = shares * math.radians(self.placement.max_turn)
+        if not self.boxed:
+            return turns
+        off_axis = (turns + math.pi / 4) % (math.pi / 2) - math.pi / 4
+        limit = math.radians(MAX_TURN)
+        return turns - off_axis + off_axis.clip(-limit, limit)
 
-        def score(angles: Tensor, centres: Tensor) -> Tensor:
-            if self.boxed:
-                angles = _nearly_upright(angles, upright)
-            misfit = self._misfit(turned(probes, angles) + centres[:, None])
-            unlikeness = self.likeness(warp.stretch, angles, centres) if self.likeness else 0
-            return torch.column_stack([angles, centres, unlikeness + misfit * penalty, misfit == 0])
+    def _turns(self, rng: Generator) -> Iterator[float]:
+        """Turns that are spread evenly over the allowed range, from a random start."""
+        count = max(math.ceil(_ANGLES * self.placement.max_turn / 180), 1)
+        shares = 2 * (np.arange(count) + rng.random()) / count - 1
+        return iter(self._allowed_turns(shares).tolist())
 
-        # Each pose puts one point of the shape in the region. The centre would not do: an arc's lies off the arc.
-        cells = self.room.cells
-        cell_size = self.room.depth.cell
-        angles = _tensor(rng.uniform(0, 2 * math.pi, _POSES))
-        anchors = cells[rng.integers(len(cells), size=_POSES)]
-        anchors += _tensor(rng.uniform(-0.5, 0.5, (_POSES, 2))) * cell_size
-        even = score(angles, anchors - turned(probes[-1:], angles)[:, 0])
+    def _poses(self, size: float, rng: Generator) -> list[Warp]:
+        """Poses of one size, each squashed, bent and mirrored in its own way."""
+        shapes = ((self._shape(size, rng), turn) for turn in self._turns(rng))
+        return [replace(shape, angle=self._upright(shape) + turn) for shape, turn in shapes]
 
-        # In each round, each of the best poses is replaced by the best of itself and a few random neighbours.
-        spacing = float(cell_size[0]) * math.sqrt(len(cells) / _POSES)
-        step = spacing * 4 + 1
-        reach = torch.tensor([0.4, step, step])  # in radians, rows and columns
-        refined = even
-        for fineness in 0.55 ** np.arange(_ROUNDS):
-            best = refined[refined[:, _COST].argsort(stable=True)[:_BEST]]
-            moves = _tensor(rng.normal(0, fineness, (_NEIGHBOURS, len(best), 3))) * reach
-            moved = (best[:, _ANGLE_AND_CENTRE] + moves).flatten(0, 1)
-            neighbours = score(moved[:, _ANGLE], moved[:, _CENTRE]).view(_NEIGHBOURS, len(best), -1)
-            candidates = torch.cat([best[None], neighbours])
-            winners = candidates[..., _COST].argmin(0)
-            refined = candidates[winners, torch.arange(len(best))]
-        return even, refined
+    def _real_poses(self, size: float, rng: Generator) -> list[Warp]:
+        """Poses of the undistorted shape and its mirror image. Parts often lie alike, so no turn is one of them."""
+        shapes = [Warp(torch.tensor([size, size])), Warp(torch.tensor([size, -size]))]
+        return [
+            replace(shape, angle=self._upright(shape) + turn) for shape in shapes for turn in (0.0, *self._turns(rng))
+        ]
 
-    def _misfit(self, points: Tensor) -> Tensor:
-        """Return, for each pose's (P, 2) points, 0 if they have room, and more the further they are from having it."""
-        if self.boxed and not self.overhangs:
-            points = _box_grid(points)
-        depth = self.room.depth_at(points) / float(self.room.depth.cell[0])
-        if not self.overhangs and self.room.exact is None:
-            depth = depth - 1  # keep one cell away from a detected outline
-        misfit = (depth < 0).float().mean(1)
-        if self.overhangs:
-            misfit = (misfit - (1 - _LEAST_KEPT)).clamp(min=0)
-        how_far_out = (-depth).clamp(0, 8).mean(1) / 8
-        misfit = torch.where(misfit > 0, misfit + how_far_out, misfit)
-        for other in self.taken:
-            misfit += _share_on(points, other)
-        return misfit
+    def _has_room(self, pose: Warp, surface: Raster) -> Tensor:
+        """Mark the cells on which a pose can be centred without leaving the photo or meeting another defect."""
+        probes = pose.forward(self.outline.probes)
+        low = probes.amin(0)
+        high = probes.amax(0)
+        # Only a defect that the frame cut off may be cut off by it again.
+        overhang = (high - low) * (0.3 if self.surroundings.touches_frame else 0.0)
+        free = []
+        fits = []
+        for axis, end in enumerate(self.photo.size):
+            centres = (torch.arange(surface.values.shape[1 + axis]) + 0.5) * surface.cell[axis]
+            starts = centres + low[axis]
+            stops = centres + high[axis]
+            fits.append((starts >= -overhang[axis]) & (stops <= end + overhang[axis]))
+            sides = [other.box[axis] for other in self.taken]
+            free.append([(stops < side.start - GAP) | (starts > side.stop + GAP) for side in sides])
+        room = fits[0][:, None] & fits[1]
+        for rows, columns in zip(*free, strict=True):
+            room &= rows[:, None] | columns
+        return room
 
-    def _target_mask(self, warp: Warp) -> TargetMask | None:
-        """Draw the shape in full, and return it unless too much of it is cut off or it is too near a taken mask."""
-        shape, shape_box = self.outline.draw(warp)
-        if self.boxed:
-            shape = bounding_box(shape)
-        box = grown(shape_box, 0, self.room.size)
-        if any(side.start >= side.stop for side in box):
+    def _recurs(self, place: Place, finder: PlaceFinder) -> bool:
+        """Whether a place is like the real defect's at all, and not merely the best of a photo that has none."""
+        if finder.plain:
+            return True
+        variance = finder.template(finder.cells()[-1]).variance
+        if place.residual <= _UNEXPLAINED * variance + _GRAIN:
+            return True
+        # A bold, random texture recurs nowhere exactly. It is enough to do about as well as its own photo does.
+        return place.residual <= 0.8 * variance and place.residual <= 1.3 * self._residual_on_own_photo()
+
+    def _residual_on_own_photo(self) -> float:
+        """The best match on the real defect's own photo, away from the defect. It is worked out once."""
+        surroundings = self.surroundings
+        if surroundings.own_residual is None:
+            own = surroundings.outline
+            taken = [TargetMask(own.mask, own.box, own, own.pose)]
+            search = Search(surroundings, own, own.pose.angle, surroundings.photo, Placement(), taken=taken)
+            rng = np.random.default_rng(0)
+            places = search._finder(surroundings.photo).find([search._real_poses(1.0, rng)], search._has_room, rng)
+            surroundings.own_residual = min((place.residual for place in places), default=0.0)
+        return surroundings.own_residual
+
+    def _drawn(self, warp: Warp) -> tuple[Tensor, Box]:
+        mask, reach = self.outline.draw(warp)
+        return (bounding_box(mask) if self.boxed else mask), reach
+
+    def _target(self, warp: Warp, least_kept: float) -> TargetMask | None:
+        """Draw the mask for a pose, unless it is turned too far, too much of it is cut off, or it meets another."""
+        turn = (warp.angle - self._upright(warp) + math.pi) % (2 * math.pi) - math.pi
+        limit = math.radians(self.placement.max_turn)
+        warp = replace(warp, angle=self._upright(warp) + min(max(turn, -limit), limit))
+        drawn, reach = self._drawn(warp)
+        box = grown(reach, 0, self.photo.size)
+        mask = onto(drawn, reach, box) if all(side.start < side.stop for side in box) else drawn[:0, :0]
+        area = int(drawn.count_nonzero())
+        if mask.count_nonzero() < (_LEAST_KEPT if self.surroundings.touches_frame else 1.0) * area:
             return None
-        if self.overhangs:
-            margin = _OVERHANGING_MARGIN
-            least_kept = _LEAST_KEPT * 0.7 if self.boxed else _LEAST_KEPT
-        else:
-            margin = _INNER_MARGIN
-            least_kept = 1
-        mask = onto(shape, shape_box, box) & self.room.holds(box, margin)
-        if mask.count_nonzero() < least_kept * shape.count_nonzero():
-            return None
+        if self.boxed or self.outline is not self.surroundings.outline:
+            in_frame = int(mask.count_nonzero())
+            mask = self._on_real_surface(mask, box, warp)
+            if mask.count_nonzero() < least_kept * in_frame:
+                return None
+        elif (contacts := self.surroundings.contacts) and self.placement.where == "same_place":
+            mask, box = self._with_points(mask, box, warp.forward(contacts.points))
+            if not contacts.are_kept(self.photo, mask, box):
+                return None
         target = TargetMask.cut(mask, box, self.outline, warp)
-        return target if all(_apart(target, other, self.room.size) for other in self.taken) else None
+        return target if self._is_apart(target) else None
+
+    def _with_points(self, mask: Tensor, box: Box, points: Tensor) -> tuple[Tensor, Box]:
+        """Add some nearby points of the photo to a mask."""
+        wider = grown(box, 2 * self.surroundings.band, self.photo.size)
+        mask = onto(mask, box, wider)
+        pixels = points.floor().long() - torch.tensor([wider[0].start, wider[1].start])
+        rows, columns = pixels[((pixels >= 0) & (pixels < torch.tensor(mask.shape))).all(1)].unbind(1)
+        mask[rows, columns] = True
+        return mask, wider
+
+    def _on_real_surface(self, mask: Tensor, box: Box, warp: Warp) -> Tensor:
+        """Keep another shape on the part, by cutting it to the tones that the real defect would cover here."""
+        real = warp.forward(self.surroundings.outline.probes[len(self.surroundings.outline.probes) // 2 :])
+        surface = surface_map(self.photo, box, 1.0, colour=False)
+        low, high = surface.at(real[None]).quantile(torch.tensor([0.2, 0.8])).tolist()
+        tolerance = _SAME_TONE + min(high - low, _SAME_TONE)
+        tones = surface.values[0]
+        kept = ndimage.binary_fill_holes((mask & (tones > low - tolerance) & (tones < high + tolerance)).numpy())
+        areas = piece_areas(kept)
+        return mask & torch.from_numpy(areas > areas.max() / 4)
+
+    def _is_apart(self, target: TargetMask) -> bool:
+        """Whether it is far enough from every other defect for an export to count them as two."""
+        box = grown(target.box, GAP + 1, self.photo.size)
+        near = torch.from_numpy(ndimage.maximum_filter(target.within(box).numpy(), 2 * GAP + 3))
+        return not any((near & other.within(box)).any() for other in self.taken)
 
 
-def _tensor(values: np.ndarray) -> Tensor:
-    return torch.from_numpy(values).float()
-
-
-def _nearly_upright(angles: Tensor, upright: float) -> Tensor:
-    """Bring each angle to within MAX_TURN of the nearest whole number of quarter turns from `upright`."""
-    tilt = (angles - upright + math.pi / 4) % (math.pi / 2) - math.pi / 4
-    max_tilt = math.radians(MAX_TURN)
-    return angles - tilt + tilt.clamp(-max_tilt, max_tilt)
-
-
-def _box_grid(points: Tensor) -> Tensor:
-    """Return, for each pose's points, a grid of 4 x 4 points that fills their bounding box."""
-    top_left = points.amin(1, keepdim=True)
-    bottom_right = points.amax(1, keepdim=True)
-    steps = torch.linspace(0, 1, 4)
-    return top_left + (bottom_right - top_left) * torch.cartesian_prod(steps, steps)
-
-
-def _share_on(points: Tensor, target: TargetMask) -> Tensor:
-    """Return, for each pose, the share of its points that lie on a target mask."""
-    corner = torch.tensor([side.start for side in target.box])
-    pixels = (points - corner).long()
-    in_box = ((pixels >= 0) & (pixels < torch.tensor(target.mask.shape))).all(2)
-    rows, columns = torch.where(in_box[..., None], pixels, 0).unbind(2)  # any valid index will do outside the box
-    return (in_box & target.mask[rows, columns]).float().mean(1)
-
-
-def _good_poses(even: Tensor, refined: Tensor, max_cost: float, rng: Generator) -> Iterator[Tensor]:
-    """Yield a few of the poses that fit and are about as good as the best, in random order.
-
-    If many of the evenly drawn poses are that good, they come before the refined ones.
-    """
-    limit = min(_POSE_TOLERANCE.limit(refined), max_cost)
-
-    def good(poses: Tensor) -> Tensor:
-        return poses[(poses[:, _COST] <= limit) & (poses[:, _FITS] > 0)]
-
-    even = good(even)
-    refined = good(refined)
-    groups = [even, refined] if len(even) >= _BEST // 2 else [torch.cat([even, refined])]
-    for poses in groups:
-        yield from poses[rng.permutation(len(poses))[:_DRAWN]]
-
-
-def _apart(target: TargetMask, other: TargetMask, size: tuple[int, int]) -> bool:
-    """Return whether two masks are far enough apart for an export to count them as two instances."""
-    box = grown(target.box, GAP + 1, size)
-    near = ndimage.maximum_filter(target.within(box).numpy(), 2 * GAP + 3)
-    return not (near & other.within(box).numpy()).any()
+def _all_inside(region: Tensor, points: Tensor) -> Tensor:
+    """For each row of (rows, points, 2) places, whether all of them lie in the region."""
+    pixels = points.floor().long()
+    clamped = torch.minimum(pixels.clamp(min=0), torch.tensor(region.shape) - 1)
+    return ((pixels == clamped).all(2) & region[clamped[..., 0], clamped[..., 1]]).all(1)

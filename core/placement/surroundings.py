@@ -1,197 +1,156 @@
-"""Describes the kind of place where a real defect lay, and scores how like it each place on a good photo is."""
+"""What lies round a real defect, as a template that can be laid on a good photo at any place, angle and size."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from kornia.filters import gaussian_blur2d
 from scipy import ndimage
 from torch import Tensor
 
-from ..data.masks import bounds
-from ..data.photos import Box, Photo
-from ..diffusion.cells import touched
-from .outline import Outline, pick_points, turned
-from .part import View
-from .raster import Array, Map, Raster, frame_depth, grown, map_size, pixel_centres, signed_depth
+from ..data.photos import Box, Photo, rgb
+from .contacts import Contacts
+from .outline import Outline, pick_points
+from .raster import Raster, frame_depth, grown, onto, whole
 
-_LANDMARKS = 72
+# The band round a defect is this share of the root of its area wide, within these limits.
+_BAND_PER_SIZE = 0.45
+_MIN_BAND = 6.0
+_MAX_BAND_SHARE = 0.07  # of the photo's side
 
-# These weights put the other features in the units of a colour's CIELAB distance.
-_EDGE_WEIGHT = 12.0  # for being on the part or off it
-_DEPTH_WEIGHT = 30.0  # for being at its edge or in its middle
-_GRAIN_WEIGHT = 6.0  # for lying along its grain
-_DEPTH_FEATURE = 1  # the depth's place among a landmark's features
+_MIN_BAND_CELLS = 3
+_MAX_POINTS = 600
+_AT_FRAME = 0.2  # a defect belongs at the photo's edge if this share of its band lies beyond it
+_CONTACT_SHARE = 0.35  # of the band's width
 
-_OTHER_SURFACE = 10.0  # the CIELAB distance from which two colours belong to different surfaces
-_LARGE_PART = 0.03  # of the frame
+# A band with tones this far apart holds two surfaces. The rarer one gets a least share of the weight, unless a speck.
+_TWO_SURFACES = 0.3
+_LEAST_SHARE = 0.35
+_SPECK = 0.01
+
+# Brightness, and two colour differences that count for less. Parts of one kind often come in several colours.
+_OPPONENT = torch.tensor([[1 / 3, 1 / 3, 1 / 3], [0.25, 0.0, -0.25], [-0.125, 0.25, -0.125]])
+
+
+def surface_map(photo: Photo, box: Box, cell: float, *, colour: bool, hidden: Tensor | None = None) -> Raster:
+    """Scale one box of a photo down to cells of about `cell` pixels, and blur it a little.
+
+    Pixels that `hidden`, a mask on that box, marks are left out of the blur.
+    """
+    size = [max(1, round((side.stop - side.start) / cell)) for side in box]
+    stride = max(1, int(cell / 3))
+    rows, columns = (slice(side.start, side.stop, stride) for side in box)
+    pixels = rgb(photo.pixels((rows, columns)))
+    channels = (pixels @ _OPPONENT[: 3 if colour else 1].T).permute(2, 0, 1)
+
+    def smoothed(values: Tensor) -> Tensor:
+        small = F.adaptive_avg_pool2d(values[None], (size[0], size[1]))
+        return gaussian_blur2d(small, (5, 5), (0.7, 0.7), border_type="replicate")[0]
+
+    if hidden is None:
+        return Raster(smoothed(channels), box)
+    shown = (~hidden[::stride, ::stride]).float()[None]
+    return Raster(smoothed(channels * shown) / smoothed(shown).clamp(min=1e-6), box)
 
 
 @dataclass(frozen=True, eq=False)
-class AllowedRegion:
-    """The region of a photo of `size` in which a defect may lie.
+class Template:
+    """Weighted `points` in a defect's own frame, with the (C, N) `values` that were seen there.
 
-    `depth` is a coarse map of the distance in pixels from the region's edge, positive inside. A region that the user
-    gave also keeps its `exact` mask.
+    `beyond_frame` holds points that lay outside the photo, if the defect belongs at its edge.
     """
 
-    depth: Raster
-    size: tuple[int, int]
-    exact: Tensor | None = None
-
-    @classmethod
-    def of_mask(cls, mask: Tensor) -> "AllowedRegion":
-        """Make the region from a user's mask, which has the photo's size and is not empty."""
-        top, left, bottom, right = bounds(mask)
-        margin = 2 + max(bottom - top, right - left) / 64
-        box = grown((slice(top, bottom), slice(left, right)), margin, mask.shape)
-        cells = touched(mask[box], map_size(box)).numpy()
-        depth = torch.from_numpy(_depth_in_pixels(cells, box)).float()
-        return cls(Raster(depth[None], box), (mask.shape[0], mask.shape[1]), mask)
+    points: Tensor
+    values: Tensor
+    weights: Tensor
+    beyond_frame: Tensor
 
     @cached_property
-    def cells(self) -> Tensor:
-        """The centres of the map's cells that lie in the region, as (N, 2) points of the photo."""
-        return self.depth.centres(self.depth.values[0].numpy() > 0)
+    def mean(self) -> Tensor:
+        return self.values @ self.weights
 
-    def depth_at(self, points: Tensor) -> Tensor:
-        """Return how many pixels inside both the region and the photo each point lies. Outside, it is negative."""
-        return torch.minimum(self.depth.at(points)[0], frame_depth(points, self.size))
+    @cached_property
+    def deviations(self) -> Tensor:
+        return self.values - self.mean[:, None]
 
-    def holds(self, box: Box, margin: float) -> Tensor:
-        """Return whether each pixel of a box within the photo is allowed.
-
-        A user's mask is followed exactly. With a detected outline, a pixel must lie `margin` cells inside it.
-        """
-        if self.exact is not None:
-            return self.exact[box]
-        return self.depth.at(pixel_centres(box))[0] > margin * float(self.depth.cell[0])
-
-
-class SurfaceMap:
-    """The features of a photo by which places are compared, given what counts as its part. None is the whole frame.
-
-    The channels of `features` are the depth in the part, three of colour relative to the part's median, and two of
-    grain. `room` is the part as an allowed region.
-    """
-
-    def __init__(self, view: View, part: Map | None) -> None:
-        self.has_part = part is not None
-        region = np.ones(view.defect.shape, bool) if part is None else part
-        depth = _depth_in_pixels(region, view.box)
-        self.deepest = float(depth.max())
-        colours = view.colours - np.median(view.colours[region][::7], axis=0)
-        grain = [_GRAIN_WEIGHT * component for component in view.grain]
-        self.features = view.raster(depth, *np.moveaxis(colours, 2, 0), *grain)
-        self.room = AllowedRegion(view.raster(depth), view.size)
+    @cached_property
+    def variance(self) -> float:
+        """How much structure there is round the defect. A plain surface has next to none."""
+        return float(self.deviations.square().sum(0) @ self.weights)
 
 
 class Surroundings:
-    """What lay round a real defect: landmarks in its outline's frame, and the features of its photo at each of them."""
+    """The band round one real defect. `defects` marks every defect on its photo, and none of those is matched."""
 
-    def __init__(self, photo: Photo, mask: Tensor, outline: Outline) -> None:
-        view = View.of(photo, mask)
-        distance: Array = ndimage.distance_transform_edt(~view.defect)  # in cells, from the defect
-        if _is_rest_of_defect(view, distance):
-            view.part = None
-        # A defect that is nowhere near what stands out lies on a sheet, and what stands out is only the sheet's print.
-        self._on_backdrop = view.part is not None and not view.part[distance <= 2].any()
-        self._has_part = view.part is not None and not self._on_backdrop
-        # A part in the backdrop's own hue looks like a shadow, so there shadows cannot be told from the part.
-        nearby = distance < 6
-        self._tells_shadows = view.part is None or (self._has_part and view.shadow[view.part & nearby].mean() < 0.5)
-        self._surface_colour = np.median(view.colours[nearby], axis=0)
+    def __init__(self, photo: Photo, mask: Tensor, defects: Tensor) -> None:
+        self.photo = photo
+        self.outline = Outline(mask)
+        self.defects = defects
+        widest = max(_MIN_BAND, _MAX_BAND_SHARE * math.sqrt(math.prod(photo.size)))
+        self.band = min(max(_BAND_PER_SIZE * math.sqrt(self.outline.area), _MIN_BAND), widest)
+        edge = self.outline.pose.forward(self.outline.edge)
+        self.touches_frame = bool(frame_depth(edge, photo.size).min() < 2)
+        self.contacts = Contacts.of(photo, self.outline, defects, max(2.0, _CONTACT_SHARE * self.band))
+        self.own_residual: float | None = None
+        """How well the band recurs elsewhere on its own photo. A search fills this in when it first needs it."""
+        self.template = cache(self._make_template)
+        self.plain_template = cache(self._make_plain_template)
 
-        surface = SurfaceMap(view, self._without_shadow(view) if self._has_part else None)
-        cell = float(surface.features.cell[0])
-        reach = cell * max(6, 0.5 * math.sqrt(view.defect.sum()))  # how many pixels out the landmarks lie
-        self._softness = reach / 3
+    def _make_plain_template(self, colour: bool) -> Template:
+        """A template of the part's plain surface, over the defect's own shape.
 
-        edge = outline.pose.forward(outline.edge)[None]
-        self._at_frame = bool(frame_depth(edge, photo.size).min() < 0.8 * reach)
-        self.overhangs = bool(surface.room.depth_at(edge).min() < 2 * cell)
-        """Whether the defect reached the edge of its part or photo, as a chip does."""
+        Where the band has several tones, the part's is taken to be the one least like the photo's border.
+        """
+        band = self.template(self.band / _MIN_BAND_CELLS, colour)
+        small = surface_map(self.photo, whole(self.photo.size), max(self.photo.size) / 64, colour=colour).values
+        border = torch.cat([small[:, 0], small[:, -1], small[:, :, 0], small[:, :, -1]], dim=1)
+        distances = (band.values - border.median(dim=1, keepdim=True).values).norm(dim=0)
+        part = band.values[:, distances >= distances.quantile(0.6)].median(dim=1, keepdim=True).values
+        points = self.outline.probes
+        weights = torch.full((len(points),), 1 / len(points))
+        return Template(points, part.expand(-1, len(points)), weights, torch.zeros(0, 2))
 
-        ring = _ring(view.defect, surface.features, width=math.ceil(reach / cell))
-        on_photo = frame_depth(ring, photo.size) > 0
-        if not self._at_frame and on_photo.any():
-            ring = ring[on_photo]
-        points = pick_points(ring, _LANDMARKS)
-        self._landmarks = outline.pose.backward(points)
-        self._real_features = self._describe(surface, points[None], torch.tensor([outline.pose.angle]), mirror=1)
-        self._weights = _landmark_weights(points, photo.size)
+    def _make_template(self, cell: float, colour: bool) -> Template:
+        """The band at cells of about `cell` pixels, weighted towards the defect."""
+        band = max(self.band, _MIN_BAND_CELLS * cell)
+        box = grown(self.outline.box, band + 2 * cell, self.photo.size)
+        # A mask often misses a defect's faint rim.
+        hidden = torch.from_numpy(ndimage.binary_dilation(self.defects[box].numpy()))
+        surface = surface_map(self.photo, box, cell, colour=colour, hidden=hidden)
+        size = surface.values.shape[1], surface.values.shape[2]
 
-    def parts(self, view: View) -> Sequence[Map | None]:
-        """Return the candidates for the part on a good photo, the best first. None stands for the whole frame."""
-        if view.part is None or self._on_backdrop:
-            return [None]
-        # Where the real defect lay on a texture, something small on the same texture is a speck, and not a part.
-        box_area = math.prod(side.stop - side.start for side in view.box)
-        is_small = view.part.mean() * box_area / math.prod(view.size) < _LARGE_PART
-        if not self._has_part and is_small and math.dist(view.backdrop, self._surface_colour) < _OTHER_SURFACE:
-            return [None]
-        lit = self._without_shadow(view)
-        return [view.part] if lit is view.part else [lit, view.part]
+        # The band is measured on a padded grid, since part of it may lie beyond the photo.
+        padding = math.ceil(band / cell)
+        own = onto(self.outline.mask, self.outline.box, box)
+        own_cells = np.pad(F.adaptive_max_pool2d(own[None].float(), size)[0].numpy() > 0, padding)
+        hidden_cells = np.pad(F.adaptive_avg_pool2d(hidden[None].float(), size)[0].numpy() > 0.5, padding)
+        distance = ndimage.distance_transform_edt(~own_cells) * cell
+        in_band = (distance > 0) & (distance <= band) & ~hidden_cells
+        points = surface.centres(in_band) - padding * surface.cell
+        weights = torch.from_numpy(np.exp(-3 * distance[in_band] / band)).float()
 
-    def _without_shadow(self, view: View) -> Map | None:
-        """Return the part less its shadow, or `view.part` itself if no shadow can be told or little would be left."""
-        if view.part is None or not (self._tells_shadows and view.shadow[view.part].any()):
-            return view.part
-        lit = ndimage.binary_fill_holes(view.part & ~view.shadow) & view.part
-        return lit if lit.sum() > view.part.sum() / 10 else view.part
-
-    def unlikeness(self, surface: SurfaceMap, stretch: Tensor, angles: Tensor, centres: Tensor) -> Tensor:
-        """Lay the landmarks on a photo in N poses, and return each pose's mean squared difference from the real one."""
-        points = turned(self._landmarks * stretch, angles) + centres[:, None]
-        features = self._describe(surface, points, angles, mirror=math.copysign(1, stretch[1]))
-        errors = features.sub_(self._real_features).square_().mul_(self._weights).sum(2)  # (features, poses)
-        if not (self._has_part and surface.has_part):
-            errors[_DEPTH_FEATURE] = 0
-        return errors.sum(0)
-
-    def _describe(self, surface: SurfaceMap, points: Tensor, angles: Tensor, mirror: float) -> Tensor:
-        """Return (7, poses, landmarks) features: on or off the part, depth in it, three of colour and two of grain."""
-        depth, *colour, grain_cos, grain_sin = surface.features.at(points)
-        from_edge = torch.minimum(depth, frame_depth(points, surface.room.size)) if self._at_frame else depth
-        on_part = _EDGE_WEIGHT * torch.tanh(from_edge / self._softness)
-        relative_depth = _DEPTH_WEIGHT * depth / surface.deepest
-        # Turn the grain into the outline's frame. It is stored at twice its angle, so it turns twice as far.
-        doubled = 2 * angles[:, None]
-        cos, sin = doubled.cos(), doubled.sin()
-        turned_cos = cos * grain_cos + sin * grain_sin
-        turned_sin = mirror * (cos * grain_sin - sin * grain_cos)
-        return torch.stack([on_part, relative_depth, *colour, turned_cos, turned_sin])
+        in_frame = frame_depth(points, self.photo.size) > 0
+        at_frame = weights[~in_frame].sum() > _AT_FRAME * weights.sum()
+        beyond_frame = pick_points(points[~in_frame], _MAX_POINTS // 6 if at_frame else 0)
+        chosen = pick_points(torch.column_stack([points, weights])[in_frame], _MAX_POINTS)
+        points, weights = chosen[:, :2], chosen[:, 2]
+        to_own_frame = self.outline.pose.backward
+        values = surface.at(points[None])[:, 0]
+        return Template(to_own_frame(points), values, _balanced(weights, values[0]), to_own_frame(beyond_frame))
 
 
-def _depth_in_pixels(region: Map, box: Box) -> Array:
-    """Return the signed depth in a region whose map covers `box`, in the photo's pixels."""
-    return signed_depth(region) * (box[0].stop - box[0].start) / len(region)
-
-
-def _is_rest_of_defect(view: View, distance: Array) -> bool:
-    """Return whether the view's part is only what the mask left of the defect, as happens on a plain texture."""
-    if view.part is None:
-        return False
-    beside_defect = distance < 4 + math.sqrt(view.defect.sum()) / 2
-    quarter = view.part.sum() / 4
-    return bool(view.part[~beside_defect].sum() < quarter < view.defect.sum())
-
-
-def _ring(defect: Map, raster: Raster, width: int) -> Tensor:
-    """Return the centres of the cells up to `width` cells from the defect, less those that touch it.
-
-    The ring goes on beyond the edge of the map.
-    """
-    distance = ndimage.distance_transform_edt(~np.pad(defect, width))
-    return raster.centres((distance > 1) & (distance <= width)) - width * raster.cell
-
-
-def _landmark_weights(points: Tensor, size: tuple[int, int]) -> Tensor:
-    """Return (7, 1, landmarks) weights that sum to 1 for each feature. Off the photo, only the first feature counts."""
-    on_photo = (frame_depth(points, size) > 0).float()
-    weights = on_photo.repeat(7, 1)
-    weights[0] = 1
-    return F.normalize(weights, p=1, dim=1)[:, None]
+def _balanced(weights: Tensor, brightness: Tensor) -> Tensor:
+    """Normalise the weights, and give a rare second tone its due. A short's two ends matter more than its length."""
+    weights = weights / weights.sum()
+    darkest, brightest = brightness.aminmax()
+    if brightest - darkest < _TWO_SURFACES:
+        return weights
+    is_bright = brightness > (darkest + brightest) / 2
+    share = float(weights[is_bright].sum())
+    if min(share, 1 - share) < _SPECK:
+        return weights
+    wanted = min(max(share, _LEAST_SHARE), 1 - _LEAST_SHARE)
+    return weights * torch.where(is_bright, wanted / share, (1 - wanted) / (1 - share))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from kornia.geometry.transform import get_rotation_matrix2d, warp_affine
 
 from ...core.comfy.model import Checkpoint
 from ...core.data.augment import Augmentation
@@ -21,9 +22,9 @@ from ...core.pipeline.pipeline import Pipeline, Sample, sample_ids
 from ...core.placement.shapes import perlin
 from ...core.settings import Settings
 
-ARMS = ("real_only", "cut_paste", "perlin", "o2mag", "driftremover", "best")
+ARMS = ("real_only", "copy_paste", "perlin", "o2mag", "driftremover", "best")
 ABLATION = ("triag", "triag_dae", "triag_ago", "o2mag")
-OTHERS = ("seeded", "fast")
+OTHERS = ("seeded", "fast", "blended")
 
 Labelled = tuple[str, Photo, torch.Tensor]
 """A defect's type, its photo and its label."""
@@ -73,11 +74,10 @@ class _PerlinGenerator(Generator):
 
 
 def method_of(arm: str, budget: Budget) -> Method[Any]:
-    """The method of any arm but `real_only`."""
+    """The method of any arm that goes through the pipeline."""
     paper = O2MAG.preset(PAPER).changed(ago_steps=budget.ago_steps)
     without_dae = paper.changed(temperature=1.0, boost=1.0)
     return {
-        "cut_paste": Paste.preset(PAPER).changed(variety_strength=1.0, variety_tint=0.0),
         "perlin": PerlinNoise.preset(PAPER),
         "driftremover": DriftRemover.preset(PAPER).changed(token_steps=budget.token_steps),
         "o2mag": paper,
@@ -86,13 +86,14 @@ def method_of(arm: str, budget: Budget) -> Method[Any]:
         "triag_ago": without_dae,
         "seeded": O2MAG.preset("seeded").changed(ago_steps=budget.ago_steps),
         "fast": O2MAG.preset("fast"),
-        "best": O2MAG.preset("blended"),
+        "blended": O2MAG.preset("blended"),
+        "best": Paste.preset(PAPER),
     }[arm]
 
 
 def job_of(arm: str, inputs: DefectSet, budget: Budget) -> Job:
-    """The baselines keep every sample, and are labelled with their target masks."""
-    return Job(inputs, method_of(arm, budget), JobSettings(check=arm not in ("cut_paste", "perlin")))
+    """Perlin noise is nothing like the real defect, so its samples are not checked."""
+    return Job(inputs, method_of(arm, budget), JobSettings(check=arm != "perlin"))
 
 
 def generated(job: Job, checkpoint: Checkpoint | None, count: int) -> list[Labelled]:
@@ -122,5 +123,29 @@ def augmented(inputs: DefectSet, count: int) -> list[Labelled]:
             label = move.photo(Photo.of(mask[..., None].float())).pixels()[..., 0] > 0.5
             if label.any():
                 of_type.append((defect, move.photo(photo), label))
+        samples += of_type
+    return samples
+
+
+def copy_pasted(inputs: DefectSet, count: int) -> list[Labelled]:
+    """The `copy_paste` arm, as a user's own script would do it: each reference turned, scaled and pasted anywhere."""
+    rng = np.random.default_rng(0)
+    samples = []
+    for defect, (real, *_) in inputs.defects.items():
+        photo, mask = real.read()
+        layers = torch.cat([photo.pixels(), mask[..., None]], dim=2).permute(2, 0, 1)[None]
+        centre = mask.nonzero().float().mean(0).flip(0)
+        of_type: list[Labelled] = []
+        while len(of_type) < count:
+            good = inputs.good[len(of_type) % len(inputs.good)].read()
+            degrees = torch.tensor([rng.uniform(-180, 180)])
+            scale = torch.full((1, 2), rng.uniform(0.5, 1.5))
+            matrix = get_rotation_matrix2d(centre[None], degrees, scale)
+            matrix[0, :, 2] += torch.from_numpy(rng.random(2) * good.size[::-1]).float() - centre
+            warped = warp_affine(layers, matrix, good.size)[0].permute(1, 2, 0)
+            label = warped[..., -1] > 0.5
+            if label.any():
+                pixels = torch.where(label[..., None], warped[..., :-1], good.pixels())
+                of_type.append((defect, Photo.of(pixels), label))
         samples += of_type
     return samples

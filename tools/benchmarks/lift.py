@@ -70,8 +70,8 @@ def _real(folder: Path, used: DefectSet, half: str) -> list[Example]:
 def _samples(inputs: DefectSet, arm: str, config: LiftConfig) -> list[Example]:
     """One arm's training defects. They are cached by the photos, the job, the model and the code that draws them."""
     count = config.budget.count
-    if arm == "real_only":
-        return [Example.of("", *sample, _SIDE) for sample in arms.augmented(inputs, count)]
+    if baseline := {"real_only": arms.augmented, "copy_paste": arms.copy_pasted}.get(arm):
+        return [Example.of("", *sample, _SIDE) for sample in baseline(inputs, count)]
     job = arms.job_of(arm, inputs, config.budget)
     checkpoint = None
     if job.method.model is not ModelKind.NONE:
@@ -102,7 +102,7 @@ def measure(root: Path, names: Sequence[str], config: LiftConfig) -> dict[str, o
     sets = sorted(folder for folder in root.iterdir() if (folder / "ground_truth").is_dir())
     if not sets:
         raise InputError(f"{root} holds no set in MVTec's layout. Give the folder above the sets.")
-    slow_first = sorted(names, key=lambda arm: arm in ("real_only", "cut_paste", "perlin", "best", "fast"))
+    slow_first = sorted(names, key=lambda arm: arm in ("real_only", "copy_paste", "perlin", "best", "fast"))
     os.environ["OMP_NUM_THREADS"] = "1"
     workers = min(os.cpu_count() or 1, len(sets) * len(names), 12)
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), start) as pool:

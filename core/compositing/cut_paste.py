@@ -20,7 +20,7 @@ from ..settings import Settings, setting
 from .matte import grain, matte
 from .relighting import Tones, inpaint_smoothly, relit
 
-MARGIN = 6
+MARGIN = 16
 """The pixels of surface round a defect from which its lighting is read."""
 
 _TWO_TONE_RANGE = 0.6  # the least difference between the tones of a thresholded photo
@@ -76,7 +76,7 @@ class SourcePatch:
         surface = inpaint_smoothly(pixels, inside)
         self.contrast = float((pixels - surface)[inside].abs().amax(1).mean())
         """The defect's mean difference from its surface, in the channel that differs most."""
-        self._tones = Tones.of(pixels.flatten(0, 1) if inside.all() else pixels[~inside])
+        self._tones = Tones.around(pixels, inside)
         self._grain = grain(pixels, inside)
         extremes = Tones(pixels.amin((0, 1)), pixels.amax((0, 1)))
         is_two_tone = extremes.range > _TWO_TONE_RANGE and _is_two_tone(pixels, extremes)

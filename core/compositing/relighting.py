@@ -4,11 +4,14 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
+from scipy import ndimage
 from torch import Tensor
 
 _MAX_GAIN = 2.0
 _OPAQUE = 0.25  # what differs this much from the surface is the defect's own colour, and not a tint of the surface's
-_TAIL = 0.15  # the share of the surroundings that stands for their darkest tone, and for their brightest
+_RIM = 3  # pixels
+_OUTLIERS = 0.03
+_TONE_WIDTH = 0.2  # of the range between the extremes
 _EDGE = 0.2  # surroundings whose two tones are this far apart hold an edge, such as a part's outline
 
 
@@ -20,11 +23,18 @@ class Tones:
     bright: Tensor
 
     @classmethod
-    def of(cls, pixels: Tensor) -> "Tones":
-        """Measure (N, 3) pixels."""
-        ordered = pixels[pixels.mean(1).argsort()]
-        count = max(round(_TAIL * len(pixels)), 1)
-        return cls(ordered[:count].median(0).values, ordered[-count:].median(0).values)
+    def around(cls, pixels: Tensor, mask: Tensor) -> "Tones":
+        """Measure a picture outside a mask, and outside the faint rim that a mask often misses."""
+        outside = torch.from_numpy(~ndimage.maximum_filter(mask.numpy(), 2 * _RIM + 1))
+        pixels = pixels[outside] if outside.any() else pixels.flatten(0, 1)
+        pixels = pixels[:: 1 + len(pixels) // 50_000]
+        brightness = pixels.mean(1)
+        darkest, brightest = brightness.quantile(torch.tensor([_OUTLIERS, 1 - _OUTLIERS]))
+        # A tone is all that is near an extreme, so that it does not depend on how much of it there is.
+        near = _TONE_WIDTH * (brightest - darkest)
+        dark = pixels[brightness <= darkest + near]
+        bright = pixels[brightness >= brightest - near]
+        return cls(dark.median(0).values, bright.median(0).values)
 
     @property
     def range(self) -> float:
@@ -48,7 +58,7 @@ def relit(defect: Tensor, old_surface: Tensor, old_tones: Tones, photo: Tensor, 
         return defect
     if old_tones.range < _EDGE:
         return _moved(defect, old_surface, inpaint_smoothly(photo, mask))
-    new_tones = Tones.of(photo[~mask])
+    new_tones = Tones.around(photo, mask)
     if new_tones.range > old_tones.range / 2:
         positions = old_tones.position(defect)
         return _moved(defect, old_tones.at(positions), new_tones.at(positions))

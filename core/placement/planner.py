@@ -154,7 +154,7 @@ class Planner:
             raise errors[0]
 
     def good_photo(self, key: Try) -> int:
-        """The number of the good photo that a try looks at first. A sample that keeps failing moves on to the next photos."""
+        """The good photo that a try looks at first. A sample that keeps failing moves on to the next photos."""
         photos_skipped = max(0, key.attempt + 1 - _TRIES_ON_FIRST_PHOTO)
         if self._placement.stays_in_place:
             photos_skipped = 0  # the user may have drawn this sample's mask for this very photo

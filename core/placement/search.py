@@ -141,10 +141,12 @@ class Search:
 
     def _shape(self, size: float, rng: Generator) -> Warp:
         """The shape at a size, squashed, bent and mirrored at random."""
-        squash, curve, sway, mirror = rng.uniform(-1, 1, 4).tolist()
+        # A defect at an edge follows that edge, and would stand off it if it were bent.
+        suppleness = 0.2 if self.surroundings.at_an_edge else 1.0
+        squash, curve, sway = (suppleness * rng.uniform(-1, 1, 3)).tolist()
         length, width = self.outline.spread.tolist()
         stretch = size * 1.12 ** torch.tensor([squash, -squash])
-        stretch[1] *= math.copysign(1, mirror)
+        stretch[1] *= rng.choice([-1.0, 1.0])
         return Warp(stretch, curve=0.1 * curve / length, sway=0.3 * sway * width, wave=1 / width)
 
     def _upright(self, shape: Warp) -> float:

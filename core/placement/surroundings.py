@@ -99,6 +99,12 @@ class Surroundings:
         self.template = cache(self._make_template)
         self.plain_template = cache(self._make_plain_template)
 
+    @cached_property
+    def at_an_edge(self) -> bool:
+        """Whether the band holds two surfaces, as on a part's outline."""
+        darkest, brightest = self.template(self.band / _MIN_BAND_CELLS, False).values.aminmax()
+        return bool(brightest - darkest >= _TWO_SURFACES)
+
     def _make_plain_template(self, colour: bool) -> Template:
         """A template of the part's plain surface, over the defect's own shape.
 

@@ -20,6 +20,7 @@ from flawsmith.core.data.sets import DefectSet
 from flawsmith.core.errors import InputError
 from flawsmith.core.placement.config import Placement
 from flawsmith.core.placement.outline import Outline, Warp
+from flawsmith.core.placement.pieces import separated
 from flawsmith.core.placement.planner import Planner, Try
 from flawsmith.nodes import AugmentPhotos, LoadDefectSet, PlaceDefects, SynthesizeDefects
 
@@ -54,7 +55,7 @@ def planner(reference, defect, good, *, seed=0, allowed=None, shapes=(), augment
     real = memory.real_defects([torch.where(one[..., None], paint, reference) for one in defects], defects, Photo.of)
     inputs = DefectSet({"flaw": real}, memory.good_photos([good], Photo.of), memory.mask_files(shapes, "mask"))
     inputs = inputs if allowed is None else inputs.within(memory.mask_files([allowed], "region")[0])
-    return Planner(inputs, Placement(**placement), augmentation, seed=seed)
+    return Planner(separated(inputs), Placement(**placement), augmentation, seed=seed)
 
 
 def plans(*arguments, count=6, **options):
@@ -184,7 +185,7 @@ def test_a_one_pixel_line_stays_unbroken(angle, scale):
     ("options", "message"),
     [
         ({"allowed": box(SIZE, 9, 9, 12, 12)}, "in the allowed region"),
-        ({}, "on the part"),
+        ({"per_image": 1}, "in this 400 x 360 photo"),
         ({"per_image": 9}, "9 times"),
     ],
 )

@@ -32,13 +32,22 @@ class Move:
             return photo
         mode = "bicubic" if self.degrees else "nearest"
         bands = self._warp_in_bands(photo.pixels(), mode, "reflection")
-        return replace(photo, array=np.concatenate([photo.quantize(band) for band in bands]))
+        array = np.concatenate([photo.quantize(band) for band in bands])
+        jpeg = photo.jpeg.moved(self._matrix(*photo.size).numpy()) if photo.jpeg else None
+        return replace(photo, array=array, jpeg=jpeg)
 
     def mask(self, mask: Tensor) -> Tensor:
         """Move a mask as its photo is moved. What comes into the frame is not in the mask."""
+        return self._moved_mask(mask, "zeros")
+
+    def label(self, label: Tensor) -> Tensor:
+        """Move a defect's label as its photo is moved, so that it also marks any mirror image of the defect."""
+        return self._moved_mask(label, "reflection")
+
+    def _moved_mask(self, mask: Tensor, padding: str) -> Tensor:
         if self == Move():
             return mask
-        bands = self._warp_in_bands(mask[..., None].float(), "bilinear", "zeros")
+        bands = self._warp_in_bands(mask[..., None].float(), "bilinear", padding)
         return torch.cat([band[..., 0] > 0.49 for band in bands])
 
     def _matrix(self, height: int, width: int) -> Tensor:

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from . import deep
+from .jpeg import Jpeg
 
 MAX_PIXELS = 120_000_000
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pnm", ".gif", ".avif")
@@ -38,13 +39,15 @@ class UnreadableError(InputError):
 class Photo:
     """A photo's pixel values as its file holds them, so that a changed copy keeps its bit depth and colour space.
 
-    `array` is (H, W, C), `white` is the value of full brightness, and `profile` is the ICC profile.
+    `array` is (H, W, C), `white` is the value of full brightness, and `profile` is the ICC profile. `jpeg` says how
+    its file was compressed, and holds only for the whole photo, not for a crop.
     """
 
     array: NDArray[Any]
     white: int = 255
     profile: bytes | None = None
     orientation: int = 1  # the EXIF orientation that has been applied
+    jpeg: Jpeg | None = None
 
     @classmethod
     def of(cls, pixels: Tensor) -> "Photo":
@@ -153,7 +156,10 @@ def _photo(image: Image.Image, source: Path | io.BytesIO, name: str) -> Photo:
         still_grey = array.shape[2] == 1
         same_colour_space = was_grey == still_grey and image.mode != "CMYK"
     profile = image.info.get("icc_profile") if same_colour_space else None
-    return Photo(array, _white(array), profile, orientation)
+    jpeg = Jpeg.of(image)
+    if jpeg and orientation in _UPRIGHT:
+        jpeg = jpeg.oriented(*_UPRIGHT[orientation])
+    return Photo(array, _white(array), profile, orientation, jpeg)
 
 
 def _white(array: NDArray[Any]) -> int:

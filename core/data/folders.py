@@ -53,7 +53,8 @@ def find_set(
     if not photos:
         raise InputError(f"{folder} holds no good photos. Put them in a subfolder named good, or name their folder.")
     chosen = {kind: references for kind, references in defects.items() if not types or kind in types}
-    return DefectSet(chosen, photos, notes=found.notes(photos))
+    others = {kind: references for kind, references in defects.items() if kind not in chosen}
+    return DefectSet(chosen, photos, notes=found.notes(photos), set_aside=others)
 
 
 def one_defect(photo: Path, mask: Path) -> RealDefect:

@@ -115,16 +115,18 @@ class Inventory:
             mask_name = mark.path.as_posix()
             if annotation := self._annotations.get(mark):
                 file = None if photo is None else self.root / photo.path
+                photo_alone = annotation.embedded_photo if file is None else partial(read_photo, file)
                 for label in annotation.labels:
                     read = partial(read_with_shapes, file, annotation, label)
-                    found[label or default].append(RealDefect(name, mask_name, read))
+                    found[label or default].append(RealDefect(name, mask_name, read, read_photo=photo_alone))
             elif photo is not None and not self._has_annotation(photo):
                 product = photo.groups[:-1]
                 if product and photo.held_out:
                     products.add(product)
                 kind = photo.groups[-1] if photo.groups else default
                 read = partial(read_with_mask, self.root / photo.path, self.root / mark.path)
-                found[kind].append(RealDefect(name, mask_name, read))
+                photo_alone = partial(read_photo, self.root / photo.path)
+                found[kind].append(RealDefect(name, mask_name, read, read_photo=photo_alone))
         if len(products) > 1:
             example = self.root.joinpath(*max(products))
             raise InputError(f"{self.root} holds the sets of several products. Give one, such as {example}.")

@@ -4,6 +4,7 @@ Pictures are read when they are needed, and are not kept in memory. A `digest` i
 """
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..errors import InputError
+from .jpeg import Jpeg
 from .masks import EmptyMaskError, fit
 from .photos import Photo
 
@@ -24,16 +26,21 @@ MAX_PHOTOS = 100_000
 _MOST_OF_A_PHOTO = 0.8
 _MAX_LINES = 8  # errors or notes in one message
 _READERS = 4
+_NOT_EXPORTED = "Not exported for training:"
 
 
 @dataclass(frozen=True, eq=False)
 class RealDefect:
-    """A photo of a real defect and its mask, which `read` returns. `digest` joins their hashes with a hyphen."""
+    """A photo of a real defect and its mask, which `read` returns. `digest` joins their hashes with a hyphen.
+
+    `read_photo`, if there is one, reads the photo alone, which works even if the mask is broken.
+    """
 
     name: str
     mask_name: str
     read: Callable[[], tuple[Photo, Tensor]]
     digest: str = ""
+    read_photo: Callable[[], Photo] | None = None
 
     @property
     def photo_digest(self) -> str:
@@ -52,12 +59,16 @@ class MaskFile:
 
 @dataclass(frozen=True, eq=False)
 class GoodPhoto:
-    """A photo of a part with no defect. `allowed` limits where on it defects may be placed."""
+    """A photo of a part with no defect. `allowed` limits where on it defects may be placed.
+
+    `jpeg` is filled in with the digest, so that a dataset can record it without reading the photo again.
+    """
 
     name: str
     read: Callable[[], Photo]
     allowed: MaskFile | None = None
     digest: str = ""
+    jpeg: Jpeg | None = None
 
     def allowed_on(self, photo: Photo) -> Tensor | None:
         """Return the allowed region at the size of `photo`, or None if defects may go anywhere."""
@@ -70,13 +81,15 @@ class GoodPhoto:
 class DefectSet:
     """The inputs of a job: real defects by type, good photos, and any masks to use as the defects' shapes.
 
-    `notes` say which files were left out, and why.
+    `notes` say which files were left out, and why. `set_aside` are the real defects that are not references, by type.
+    They are kept because a reference's photo must not be trained on without all of its labels.
     """
 
     defects: Mapping[str, Sequence[RealDefect]]
     good: Sequence[GoodPhoto]
     shapes: Sequence[MaskFile] = ()
     notes: Sequence[str] = field(default=())
+    set_aside: Mapping[str, Sequence[RealDefect]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         references = sum(len(found) for found in self.defects.values())
@@ -122,7 +135,7 @@ def checked(inputs: DefectSet, references: int | Fraction = 0) -> DefectSet:
     go unlabelled, so a copy of a defect's photo never counts as good.
     """
     errors: list[InputError] = []
-    notes = list(inputs.notes)
+    notes = [note for note in inputs.notes if not note.startswith(_NOT_EXPORTED)]  # the types may have changed
     defects = {}
     for name, found in inputs.defects.items():
         defects[name], failures = _check_all(_checked_defect, found)
@@ -138,7 +151,11 @@ def checked(inputs: DefectSet, references: int | Fraction = 0) -> DefectSet:
     if errors:
         raise InputError("\n".join(_first_few([str(error) for error in errors])))
 
-    flawed = {defect.photo_digest for found in defects.values() for defect in found}
+    set_aside = {}
+    for name, found in inputs.set_aside.items():
+        set_aside[name], _ = _check_all(_checked_aside, found)  # a blank mask or a broken photo hides no label
+
+    flawed = {defect.photo_digest for found in (*defects.values(), *set_aside.values()) for defect in found}
     notes += [f"Left out: {photo.name} is also a defect's photo." for photo in photos if photo.digest in flawed]
     good = [photo for photo in photos if photo.digest not in flawed]
     if not good:
@@ -146,8 +163,36 @@ def checked(inputs: DefectSet, references: int | Fraction = 0) -> DefectSet:
     if references:
         for name, found in defects.items():
             count = references if references >= 1 else references * len(found)
-            defects[name] = found[: max(1, int(count))]
-    return DefectSet(defects, good, shapes, notes)
+            kept = max(1, int(count))
+            defects[name] = found[:kept]
+            set_aside[name] = [*set_aside.get(name, []), *found[kept:]]
+    set_aside = _on_references(set_aside, defects)
+    return DefectSet(defects, good, shapes, [*_not_exported(set_aside, defects), *notes], set_aside)
+
+
+_ByType = dict[str, list[RealDefect]]
+
+
+def _on_references(set_aside: _ByType, references: _ByType) -> _ByType:
+    """Keep only the defects that lie on a reference's photo, and only the types that have any."""
+    photos = {reference.photo_digest for found in references.values() for reference in found}
+    kept = {name: [defect for defect in found if defect.photo_digest in photos] for name, found in set_aside.items()}
+    return {name: found for name, found in kept.items() if found}
+
+
+def _not_exported(set_aside: _ByType, references: _ByType) -> list[str]:
+    """Return a note for each reference whose photo also shows a type that has been left out."""
+    lacking: dict[str, dict[str, None]] = defaultdict(dict)
+    for name, found in set_aside.items():
+        if name not in references:
+            for defect in found:
+                lacking[defect.photo_digest][name] = None
+    return [
+        f"{_NOT_EXPORTED} {reference.name} also shows {', '.join(names)}, which the dataset has no class for."
+        for found in references.values()
+        for reference in found
+        if (names := lacking.get(reference.photo_digest))
+    ]
 
 
 Item = TypeVar("Item")
@@ -181,6 +226,16 @@ def _checked_defect(defect: RealDefect) -> RealDefect:
     return replace(defect, digest=f"{digest(photo.array)}-{digest(mask.numpy())}")
 
 
+def _checked_aside(defect: RealDefect) -> RealDefect:
+    """Check a defect that the job does not use. A broken mask is no error, but its photo still shows that type."""
+    try:
+        return _checked_defect(defect)
+    except InputError as error:
+        if isinstance(error, EmptyMaskError) or defect.read_photo is None:
+            raise
+    return replace(defect, digest=f"{digest(defect.read_photo().array)}-")
+
+
 def _checked_photo(good: GoodPhoto) -> GoodPhoto:
     if good.digest and (good.allowed is None or good.allowed.digest):
         return good
@@ -188,7 +243,7 @@ def _checked_photo(good: GoodPhoto) -> GoodPhoto:
     if good.allowed is not None:
         good.allowed_on(photo)  # raises if the region does not fit the photo
         good = replace(good, allowed=_checked_mask(good.allowed))
-    return replace(good, digest=digest(photo.array))
+    return replace(good, digest=digest(photo.array), jpeg=photo.jpeg)
 
 
 def _checked_mask(mask: MaskFile) -> MaskFile:

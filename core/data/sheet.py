@@ -19,18 +19,26 @@ _GAP = 10
 _CAPTION = 18
 _PAPER = (32, 32, 32)
 _OUTLINE = (255, 40, 200)
+_CLEARANCE = 3  # panel pixels between a reference's mask and its outline, which leave the defect's own edge in view
 
 Labelled = tuple[Photo, Tensor]
 
 
-def strip(reference: Labelled | None, good: Photo, result: Labelled, caption: str) -> Image.Image:
-    """Draw one sample as a row: close-ups of the real defect, the good photo and the result, then the whole result."""
+def strip(
+    reference: Labelled | None, good: Photo, result: Labelled, caption: str, own: Tensor | None = None
+) -> Image.Image:
+    """Draw one sample as a row: close-ups of the real defect, the good photo and the result, then the whole result.
+
+    If the result has several types of defect, `own` labels the one that the close-ups are to show.
+    """
     photo, label = result
+    shown = label if own is None else own
     panels = {}
     if reference:
-        panels["reference"] = _close_up(*reference)
-    panels["good photo"] = _close_up(good, label)
-    panels["result"] = _close_up(photo, label)
+        panels["reference"] = outlined(*_close_up(*reference), clearance=_CLEARANCE)
+    for title, whole in (("good photo", good), ("result", photo)):
+        crop, _ = _close_up(whole, shown)
+        panels[title] = _fitted(crop)
     panels[caption] = outlined(photo, label)
     out = Image.new("RGB", (len(panels) * _SIDE, _SIDE + _CAPTION), _PAPER)
     for number, (title, panel) in enumerate(panels.items()):
@@ -40,23 +48,27 @@ def strip(reference: Labelled | None, good: Photo, result: Labelled, caption: st
     return out
 
 
-def outlined(photo: Photo, label: Tensor) -> Image.Image:
-    """Return a thumbnail of the whole photo, with a line drawn just outside the label."""
+def outlined(photo: Photo, label: Tensor, clearance: int = 0) -> Image.Image:
+    """Return a thumbnail of the whole photo, with a line drawn `clearance` pixels outside the label."""
     thumbnail = _fitted(photo)
     coverage = Image.fromarray(label.numpy()).convert("F").resize(thumbnail.size, Image.Resampling.BOX)
     inside = Image.fromarray(np.asarray(coverage) > 0).convert("L")
+    for _ in range(clearance):
+        inside = inside.filter(ImageFilter.MaxFilter(3))
     dilated = inside.filter(ImageFilter.MaxFilter(3))
     thumbnail.paste(_OUTLINE, mask=ImageChops.subtract(dilated, inside))
     return thumbnail
 
 
-def _close_up(photo: Photo, label: Tensor) -> Image.Image:
+def _close_up(photo: Photo, label: Tensor) -> Labelled:
+    """Crop a photo and its label to a square round the label, as far as the photo reaches."""
     top, left, bottom, right = bounds(label) if label.any() else (0, 0, *label.shape)
     side = max(3 * (bottom - top) // 2, 3 * (right - left) // 2, 32)
     height, width = (min(side, whole) for whole in photo.size)
     top = min(max((top + bottom - height) // 2, 0), photo.size[0] - height)
     left = min(max((left + right - width) // 2, 0), photo.size[1] - width)
-    return _fitted(replace(photo, array=photo.array[top : top + height, left : left + width]))
+    box = slice(top, top + height), slice(left, left + width)
+    return replace(photo, array=photo.array[box]), label[box]
 
 
 def _fitted(photo: Photo) -> Image.Image:

@@ -110,7 +110,7 @@ class ContactSheet(io.ComfyNode):
             node_id="FlawsmithContactSheet",
             display_name="Contact Sheet",
             category="Flawsmith/Finishing",
-            description=f"The first {sheet.STRIPS} samples: reference, good photo and result, and the label's outline.",
+            description=f"The first {sheet.STRIPS} samples: reference, good photo and result, with labels outlined.",
             inputs=[
                 *_inputs(),
                 io.Image.Input("defect_photo", tooltip="The real defect."),
@@ -186,7 +186,7 @@ class SaveDataset(io.ComfyNode):
         with closing(writer):
             for index, (photo, label, good) in enumerate(labelled):
                 if (name, index) not in done:
-                    writer.add(name, index, good, (photo, label), {"object": object})
+                    writer.add(name, index, good, photo, {name: label}, {"object": object})
         blank = len(samples) - len(labelled)
         summary = f"Saved {len(labelled)} samples and {len(inputs.good)} good photos in {folder}."
         if blank:

@@ -46,6 +46,7 @@ class GenerateDataset(io.ComfyNode):
                 widgets.focus(),
                 widgets.check_labels(),
                 method_choice.settings_input(),
+                widgets.widget(Export(), "real_share", optional=True),
             ],
             outputs=[
                 io.Image.Output(display_name="preview", tooltip="The dataset's contact sheet."),
@@ -76,6 +77,7 @@ class GenerateDataset(io.ComfyNode):
         model: Model | None = None,
         clip: Clip | None = None,
         vae: Vae | None = None,
+        real_share: float = Export().real_share,
         **choice: Any,
     ) -> io.NodeOutput:
         checkpoint = sockets.checkpoint(model, clip, vae)
@@ -84,7 +86,8 @@ class GenerateDataset(io.ComfyNode):
         job = Job(defect_set.inputs, method, settings)
         indexes = SampleRange().changed(count=count, start=start).indexes()
         path = directories.subfolder(directories.output_folder(), folder)
-        writer = open_dataset(path, job, Export().changed(format=format, validation=validation))
+        export = Export().changed(format=format, validation=validation, real_share=real_share)
+        writer = open_dataset(path, job, export)
         summary = DatasetJob(writer, job, checkpoint, "from a workflow", in_editor(model)).generate(indexes)
         preview = sockets.image(read_photo(summary.contact_sheet))
         return io.NodeOutput(preview, str(summary), ui=ui.PreviewImage(preview))

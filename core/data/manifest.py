@@ -1,4 +1,4 @@
-"""A dataset's two records: a manifest line for each sample, and the settings that all of them share."""
+"""A dataset's records: a manifest line for each sample, the settings that they share, and a list of real images."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -11,6 +11,7 @@ from ..settings import Settings, setting
 FORMAT_VERSION = 1
 MANIFEST = "manifest.jsonl"
 SETTINGS = "flawsmith.json"
+REAL = "real.jsonl"
 
 MAX_SAMPLES = 100_000
 """The most samples of one type. Their names have five digits, because readers pair images with masks by sort order."""
@@ -49,9 +50,9 @@ def decode(text: bytes, file: Path) -> Line:
     return record
 
 
-def lines(folder: Path) -> Iterator[Line]:
-    """Read a dataset's manifest. A last line that a killed job left unfinished is skipped."""
-    path = folder / MANIFEST
+def lines(folder: Path, name: str = MANIFEST) -> Iterator[Line]:
+    """Read a dataset's manifest, or its `REAL` list. A last line that a killed job left unfinished is skipped."""
+    path = folder / name
     if not path.exists():
         return
     with path.open("rb") as file:

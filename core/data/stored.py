@@ -1,29 +1,59 @@
 """Stores a copy of a dataset's inputs in the dataset, so that any of its samples can be made again."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from .augment import Move
 from .folders import one_defect
+from .formats.layout import Entry
+from .jpeg import Jpeg
 from .manifest import Line, inside
 from .masks import mask_png, read_mask
-from .photos import read_photo
+from .photos import Photo, read_photo
 from .sets import DefectSet, GoodPhoto, MaskFile, RealDefect
 
 INPUTS = "inputs"
 
 
-def describe(inputs: DefectSet, good_files: Sequence[str], splits: Sequence[str]) -> dict[str, Any]:
+class GoodImage(NamedTuple):
+    """A good photo as a dataset holds it for training or validation: at `entry`, after `move`."""
+
+    photo: GoodPhoto
+    entry: Entry
+    move: Move
+
+    @property
+    def original(self) -> str | None:
+        """The file of the unmoved photo that samples are drawn from, or None if the entry itself is unmoved."""
+        return None if self.move == Move() else f"{INPUTS}/{self.photo.digest}.png"
+
+
+def describe(inputs: DefectSet, good: Sequence[GoodImage]) -> dict[str, Any]:
     """Return a record of each input's name and its file in the dataset. Files under `INPUTS` are named by digest."""
     defects = {}
     for kind, found in inputs.defects.items():
         defects[kind] = [_defect_record(defect) for defect in found]
-    good = [
-        {"name": photo.name, "digest": photo.digest, "image": file, "split": split, "allowed": _file(photo.allowed)}
-        for photo, file, split in zip(inputs.good, good_files, splits, strict=True)
-    ]
-    return {"defects": defects, "good": good, "shapes": [_file(shape) for shape in inputs.shapes]}
+    shapes = [_file(shape) for shape in inputs.shapes]
+    return {"defects": defects, "good": [_good_record(image) for image in good], "shapes": shapes}
+
+
+def _good_record(image: GoodImage) -> dict[str, Any]:
+    photo = image.photo
+    record: dict[str, Any] = {
+        "name": photo.name,
+        "digest": photo.digest,
+        "image": image.entry.image,
+        "split": image.entry.split,
+        "allowed": _file(photo.allowed),
+    }
+    if image.original:
+        record["original"] = image.original
+    if photo.jpeg:
+        record["jpeg"] = photo.jpeg.record()
+    return record
 
 
 def _defect_record(defect: RealDefect) -> dict[str, str]:
@@ -35,7 +65,7 @@ def _file(mask: MaskFile | None) -> str | None:
     return None if mask is None else f"{INPUTS}/{mask.digest}_mask.png"
 
 
-def copies(inputs: DefectSet) -> Iterator[tuple[str, Callable[[], bytes]]]:
+def copies(inputs: DefectSet, good: Sequence[GoodImage]) -> Iterator[tuple[str, Callable[[], bytes]]]:
     """Yield the name of each file under `INPUTS`, with a function that reads and encodes its content."""
     for found in inputs.defects.values():
         for defect in found:
@@ -45,6 +75,13 @@ def copies(inputs: DefectSet) -> Iterator[tuple[str, Callable[[], bytes]]]:
     regions = [photo.allowed for photo in inputs.good if photo.allowed]
     for mask in (*inputs.shapes, *regions):
         yield str(_file(mask)), partial(_mask_file_png, mask)
+    for image in good:
+        if image.original:
+            yield image.original, partial(_good_photo_png, image.photo)
+
+
+def _good_photo_png(good: GoodPhoto) -> bytes:
+    return good.read().png()
 
 
 def _defect_photo_png(defect: RealDefect) -> bytes:
@@ -61,6 +98,11 @@ def _mask_file_png(mask: MaskFile) -> bytes:
     return mask_png(mask.read())
 
 
+def _read_good_photo(file: Path, jpeg: Jpeg | None) -> Photo:
+    """Read a good photo's PNG copy, and give it back the compression of the file that it was decoded from."""
+    return replace(read_photo(file), jpeg=jpeg)
+
+
 def stored_set(folder: Path, settings: Line) -> DefectSet:
     """Rebuild the defect set that a dataset was made from, out of its copies and the record that `describe` made."""
 
@@ -72,9 +114,10 @@ def stored_set(folder: Path, settings: Line) -> DefectSet:
         return MaskFile(file, partial(read_mask, inside(folder, file)))
 
     def good_photo(record: Line) -> GoodPhoto:
-        read = partial(read_photo, inside(folder, record["image"]))
+        file = inside(folder, record.get("original") or record["image"])
+        jpeg = Jpeg.from_record(record["jpeg"]) if "jpeg" in record else None
         allowed = mask_file(record["allowed"]) if record["allowed"] else None
-        return GoodPhoto(record["name"], read, allowed, record["digest"])
+        return GoodPhoto(record["name"], partial(_read_good_photo, file, jpeg), allowed, record["digest"], jpeg)
 
     defects = {}
     for kind, records in settings["defects"].items():

@@ -1,25 +1,23 @@
 """Writing a dataset a sample at a time, so that a job can be killed, finished later, or shared by processes."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from PIL import Image
 
 from ..errors import InputError
 from ..settings import Settings, setting
-from . import manifest, sheet, stored
-from .augment import Augmentation, Move
+from . import dataset_sheet, manifest, sheet, stored
+from .augment import Augmentation
 from .files import Store
 from .formats import DEFAULT_FORMAT, FORMATS
-from .formats.layout import Entry, Files
-from .manifest import MANIFEST, SETTINGS, Line
-from .masks import mask_png, read_mask
-from .photos import Photo, read_photo
+from .formats.layout import MASKS_BY_TYPE, Entry, Files, Labels
+from .manifest import MANIFEST, REAL, SETTINGS, Line
+from .photos import Photo
+from .real_files import RealFiles
 from .sets import DefectSet, GoodPhoto
 from .split import VAL, splits
 
@@ -37,6 +35,14 @@ class Export(Settings):
     validation: float = setting(
         0.2,
         "The share of the good photos that is kept out of training, with the samples drawn on them.",
+        minimum=0.0,
+        maximum=0.9,
+        step=0.05,
+    )
+    real_share: float = setting(
+        0.2,
+        "The real defects' photos are repeated on the training side until they are about this share of each type's "
+        "defect images. 0 leaves them out.",
         minimum=0.0,
         maximum=0.9,
         step=0.05,
@@ -67,8 +73,9 @@ class DatasetWriter:
                 "and a validation share above 0."
             )
         self.usable = self._layout.usable(self._splits)
-        good_files = [self._layout.good(f"{number:05d}", split).image for number, split in enumerate(self._splits)]
-        self._settings: Line = export.record() | stored.describe(inputs, good_files, self._splits)
+        self._good = [self._good_image(number) for number in range(len(inputs.good))]
+        self._real = RealFiles(self._store, self._layout, inputs, export.real_share, self._augmentation)
+        self._settings = _export_record(export, inputs) | stored.describe(inputs, self._good)
         self._begun = False
         self._require_own_folder()
 
@@ -82,30 +89,35 @@ class DatasetWriter:
         """The type and index of every sample that is there already."""
         return {(line["defect"], line["index"]) for line in self._whole_lines()}
 
-    def add(self, defect: str, index: int, good: int, sample: sheet.Labelled, record: Mapping[str, Any]) -> None:
-        """Save a sample that was drawn on good photo number `good`.
+    def real_count(self) -> int:
+        """The number of real images that the dataset held when it was last closed."""
+        return sum(1 for _ in manifest.lines(self.folder, REAL))
+
+    def add(self, defect: str, index: int, good: int, photo: Photo, labels: Labels, record: Mapping[str, Any]) -> None:
+        """Save sample `index` of the type `defect`, drawn on good photo number `good`. It may show other types too.
 
         The image follows its labels and the manifest line comes last, so no reader ever sees half a sample.
         """
         self._begin()
-        photo, label = sample
-        entry = self._layout.sample(defect, index, self._splits[good])
-        files = {entry.mask: mask_png(label), **self._layout.beside(entry, label), entry.image: photo.png()}
-        line = {"index": index, "image": entry.image, "mask": entry.mask, "split": entry.split, "defect": defect}
+        types = [kind for kind, label in labels.items() if label.any()]
+        entry = self._layout.sample(defect, index, self._splits[good], types)
+        files = self._layout.files(entry, photo, labels)
+        line = {"index": index, **entry.record(), "good": self.inputs.good[good].name, **record}
         with self._store.locked():
             self._store.put(files)
-            self._store.append(MANIFEST, manifest.encode({**line, "good": self.inputs.good[good].name, **record}))
+            self._store.append(MANIFEST, manifest.encode(line))
 
     def close(self) -> None:
-        """Sort the manifest and write what describes the whole, so that the order of the work leaves no trace."""
+        """Sort the manifest and write what depends on all the samples, so that the work's order leaves no trace."""
         if not (self.folder / MANIFEST).exists():
             return
         self._begin()
         with self._store.locked():
-            entries = self._sort_manifest()
-            good = [entry for entry, _, _ in self._good_images()]
-            self._store.put(self._layout.index(self.folder, [*entries, *good]))
-            if strips := list(self._strips()):
+            samples = self._sort_manifest()
+            real = self._real.update(samples)
+            good = [image.entry for image in self._good]
+            self._store.put(self._layout.index(self.folder, [*samples, *real, *good]))
+            if strips := list(dataset_sheet.strips(self.folder, self.inputs)):
                 self._store.put({CONTACT_SHEET: sheet.contact_sheet(strips).png()})
 
     def _require_own_folder(self) -> None:
@@ -127,11 +139,11 @@ class DatasetWriter:
 
     def _top_level_names(self) -> list[str]:
         """The files and folders that this dataset will have directly in its folder."""
-        paths = {MANIFEST, CONTACT_SHEET, stored.INPUTS, *self._layout.index(self.folder, [])}
-        examples = [self._layout.sample("x", 0, split) for split in set(self._splits)]
-        for entry in [self._layout.good("0", VAL), *examples]:
-            paths |= {entry.image, entry.mask, *self._layout.beside(entry, None)}
-        return sorted({Path(path).parts[0] for path in paths if path})
+        paths = {MANIFEST, REAL, CONTACT_SHEET, MASKS_BY_TYPE, stored.INPUTS, *self._layout.index(self.folder, [])}
+        examples = [self._layout.sample("x", 0, split, ["x"]) for split in set(self._splits)]
+        for entry in [self._layout.good("0", VAL), self._layout.real("0", ["x"]), *examples]:
+            paths.update(self._layout.paths(entry))
+        return sorted({Path(path).parts[0] for path in paths})
 
     def _begin(self) -> None:
         """Write whatever the folder still lacks of the settings, the copies of the inputs, and the good photos."""
@@ -143,33 +155,32 @@ class DatasetWriter:
                 self._store.put({SETTINGS: manifest.encode(self._settings, indent=1)})
             if not (self.folder / MANIFEST).exists():
                 self._store.put(self._layout.index(self.folder, []))
-        for name, content in stored.copies(self.inputs):
+        for name, content in stored.copies(self.inputs, self._good):
             if not (self.folder / name).exists():
                 self._put({name: content()})
-        for entry, photo, move in self._good_images():
+        for photo, entry, move in self._good:
             if not (self.folder / entry.image).exists():
-                self._put({**self._layout.beside(entry, None), entry.image: move.photo(photo.read()).png()})
+                self._put(self._layout.files(entry, move.photo(photo.read()), {}))
         self._begun = True
 
     def _put(self, files: Files) -> None:
         with self._store.locked():
             self._store.put(files)
 
-    def _good_images(self) -> Iterator[tuple[Entry, GoodPhoto, Move]]:
-        """Each good photo as it is and, with augmentation, once more moved.
+    def _good_image(self, number: int) -> stored.GoodImage:
+        """Place a good photo in the dataset, and move it as a sample's photo is moved.
 
-        If only defective images were moved, a detector could learn to tell them by that.
+        If more of the defective images were moved than of the good ones, a detector could learn to tell them by that.
         """
-        for number, (photo, split) in enumerate(zip(self.inputs.good, self._splits, strict=True)):
-            yield self._layout.good(f"{number:05d}", split), photo, Move()
-            move = self._augmentation.draw(np.random.default_rng(number))
-            if move != Move():
-                yield self._layout.good(f"{number:05d}_moved", split), photo, move
+        entry = self._layout.good(f"{number:05d}", self._splits[number])
+        move = self._augmentation.draw(np.random.default_rng(number))
+        return stored.GoodImage(self.inputs.good[number], entry, move)
 
     def _whole_lines(self) -> Iterator[Line]:
         """The manifest's lines whose files are still there."""
         for line in manifest.lines(self.folder):
-            if all(manifest.inside(self.folder, line[key]).exists() for key in ("image", "mask")):
+            paths = line["image"], line["mask"], *line.get("masks", {}).values()
+            if all(manifest.inside(self.folder, path).exists() for path in paths):
                 yield line
 
     def _sort_manifest(self) -> list[Entry]:
@@ -178,26 +189,19 @@ class DatasetWriter:
         for line in self._whole_lines():
             key = line["index"], line["defect"]
             texts[key] = manifest.encode(line)
-            entries[key] = Entry(line["split"], line["image"], line["defect"], line["mask"])
+            entries[key] = Entry.from_record(line)
         self._store.put({MANIFEST: (texts[key] for key in sorted(texts))})
         return [entries[key] for key in sorted(entries)]
 
-    def _strips(self) -> Iterator[Image.Image]:
-        """The contact sheet's strips: the first few samples of each type, read back as a detector will see them."""
-        per_type = max(sheet.STRIPS // len(self.inputs.defects), 2)
-        seen: Counter[str] = Counter()
-        shown = []
-        for line in manifest.lines(self.folder):
-            seen[line["defect"]] += 1
-            if seen[line["defect"]] <= per_type:
-                shown.append(line)
-        good = {photo.name: photo for photo in self.inputs.good}
-        for line in sorted(shown, key=lambda line: line["defect"]):
-            known = self.inputs.defects[line["defect"]]
-            reference = next((real.read() for real in known if real.mask_name == line.get("reference_mask")), None)
-            before = Move(**line.get("move", {})).photo(good[line["good"]].read())
-            result = read_photo(self.folder / line["image"]), read_mask(self.folder / line["mask"])
-            yield sheet.strip(reference, before, result, f"{line['defect']} {line['index']}")
+
+def _export_record(export: Export, inputs: DefectSet) -> Line:
+    """Return the export's settings, with the digests of the further masks that its real images are labelled with."""
+    record = export.record()
+    if not any(inputs.defects.values()):
+        del record["real_share"]  # which means nothing without references
+    elif export.real_share:
+        record["set_aside"] = {kind: [defect.digest for defect in found] for kind, found in inputs.set_aside.items()}
+    return record
 
 
 def _eight_bit(good: GoodPhoto) -> GoodPhoto:

@@ -35,11 +35,11 @@ def write(folder, format, labels=LABELS, photos=None):
     """Returns each sample's image file with its type and label."""
     photos = photos or memory.good_photos([speckle(labels[0].shape, seed) for seed in (0, 1, 2, 3, 4, 0)], Photo.of)
     inputs = checked(DefectSet({kind: [] for kind in TYPES}, photos))
-    with closing(DatasetWriter(folder, inputs, Export(format, 0.4), "nut")) as writer:
+    with closing(DatasetWriter(folder, inputs, Export(format=format, validation=0.4), "nut")) as writer:
         for index, label in enumerate(labels):
             for kind in TYPES:
                 good = writer.usable[index % len(writer.usable)]
                 photo = writer.inputs.good[good].read()
                 photo.array[label.numpy()] //= 4
-                writer.add(kind, index, good, (photo, label), {})
+                writer.add(kind, index, good, photo, {kind: label}, {})
     return {folder / line["image"]: (line["defect"], labels[line["index"]]) for line in manifest.lines(folder)}

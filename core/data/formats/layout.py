@@ -1,26 +1,52 @@
 """Defines what a dataset format decides: where files go, and which further files describe them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
 from ...errors import InputError
+from ..masks import mask_png
 from ..naming import fold, slug
-from ..split import VAL
+from ..photos import Photo
+from ..split import TRAIN, VAL
 
 Files = Mapping[str, bytes | Iterable[bytes]]
+Labels = Mapping[str, Tensor]
+"""An image's label for each type of defect that it shows."""
+
+MASKS_BY_TYPE = "masks_by_type"
 
 
-class Entry(NamedTuple):
-    """An image's split and paths in a dataset. A good image has no defect and no mask."""
+@dataclass(frozen=True)
+class Entry:
+    """An image's split and paths in a dataset. A good image has no defect and no mask.
+
+    `mask` marks all of its defects. If they are not all of the type `defect`, `masks` has a file for each type.
+    """
 
     split: str
     image: str
     defect: str = ""
     mask: str = ""
+    masks: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def mask_by_type(self) -> Mapping[str, str]:
+        """The file that marks each type of defect in the image."""
+        return self.masks or ({self.defect: self.mask} if self.mask else {})
+
+    def record(self) -> dict[str, Any]:
+        """The entry as a line of a dataset's lists has it."""
+        record = {"image": self.image, "mask": self.mask, "split": self.split, "defect": self.defect}
+        return {**record, "masks": dict(self.masks)} if self.masks else record
+
+    @classmethod
+    def from_record(cls, line: Mapping[str, Any]) -> "Entry":
+        return cls(line["split"], line["image"], line["defect"], line["mask"], line.get("masks", {}))
 
 
 @dataclass(frozen=True)
@@ -53,7 +79,27 @@ class Layout:
         """Return a sample's file name without its extension. It names the type only if there are several."""
         return f"{slug(defect)}_{index:05d}" if len(self.types) > 1 else f"{index:05d}"
 
-    def sample(self, defect: str, index: int, split: str) -> Entry:
+    def sample(self, defect: str, index: int, split: str, types: Sequence[str]) -> Entry:
+        """Return where the files of a generated sample go, which shows defects of these types."""
+        return self._with_masks(self._place_sample(defect, index, split), self.stem(defect, index), types)
+
+    def real(self, name: str, types: Sequence[str]) -> Entry:
+        """Return where the files of a real image go, which is always for training. It is filed under its first type."""
+        stem = f"real_{name}"
+        return self._with_masks(self._place_real(types[0], stem), stem, types)
+
+    def _with_masks(self, entry: Entry, stem: str, types: Sequence[str]) -> Entry:
+        """Give each type a mask of its own if the entry's one mask will not do, where no format's reader looks."""
+        if set(types) <= {entry.defect}:
+            return entry
+        in_order = sorted(types, key=self.types.index)
+        return replace(entry, masks={kind: f"{MASKS_BY_TYPE}/{slug(kind)}/{stem}.png" for kind in in_order})
+
+    def _place_real(self, defect: str, stem: str) -> Entry:
+        """Return where a real image and its mask go."""
+        return Entry(TRAIN, f"images/{TRAIN}/{stem}.png", defect, f"masks/{TRAIN}/{stem}.png")
+
+    def _place_sample(self, defect: str, index: int, split: str) -> Entry:
         """Return where a generated sample's image and mask go."""
         name = f"{split}/{self.stem(defect, index)}.png"
         return Entry(split, f"images/{name}", defect, f"masks/{name}")
@@ -62,8 +108,21 @@ class Layout:
         """Return where a good photo goes."""
         return Entry(split, f"images/{split}/good_{stem}.png")
 
-    def beside(self, entry: Entry, label: Tensor | None) -> Files:
-        """Return the files that an image needs besides its mask. `label` is None for a good photo."""
+    def files(self, entry: Entry, photo: Photo, labels: Labels) -> Files:
+        """Return all of an image's files, with the image itself last, so that no reader finds it without its labels."""
+        masks = {path: labels[kind] for kind, path in entry.masks.items()}
+        if entry.mask:
+            masks[entry.mask] = torch.stack(list(labels.values())).any(0)
+        encoded = {path: mask_png(mask) for path, mask in masks.items()}
+        return {**encoded, **self.beside(entry, labels), entry.image: photo.png()}
+
+    def paths(self, entry: Entry) -> list[str]:
+        """Return the names of an image's `files`."""
+        paths = [entry.image, entry.mask, *entry.masks.values(), *self.beside(entry, {})]
+        return [path for path in paths if path]
+
+    def beside(self, entry: Entry, labels: Labels) -> Files:
+        """Return the files that an image needs besides its masks. A good photo has no labels."""
         return {}
 
     def index(self, folder: Path, entries: Sequence[Entry]) -> Files:

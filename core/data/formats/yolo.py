@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
-from torch import Tensor
 
 from ..instances import instances
-from .layout import Entry, Files, Layout
+from .layout import Entry, Files, Labels, Layout
 
 
 class Yolo(Layout):
@@ -15,15 +14,15 @@ class Yolo(Layout):
 
     needs_validation = True
 
-    def beside(self, entry: Entry, label: Tensor | None) -> Files:
+    def beside(self, entry: Entry, labels: Labels) -> Files:
         """Return an image's label file, with a class number and a polygon for each defect. A good photo's is empty."""
         lines = []
-        if label is not None:
-            for found in instances(label):
+        for kind in sorted(labels, key=self.types.index):
+            for found in instances(labels[kind]):
                 height, width = found.size
                 normalised = found.polygon() / (width, height)
                 coordinates = " ".join(f"{value:.6f}" for value in normalised.ravel())
-                lines.append(f"{self.types.index(entry.defect)} {coordinates}\n")
+                lines.append(f"{self.types.index(kind)} {coordinates}\n")
         return {f"labels/{entry.split}/{Path(entry.image).stem}.txt": "".join(lines).encode()}
 
     def index(self, folder: Path, entries: Sequence[Entry]) -> Files:

@@ -1,10 +1,11 @@
 """Labelled pictures at a detector's working size: generated ones to train on, and real ones to score."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -25,7 +26,10 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    """A labelled picture, whose `image` is (3, H, W) bytes. A good photo has no `defect`, and an empty label."""
+    """A labelled picture, whose `image` is (3, H, W) bytes. A good photo has no `defect`, and an empty label.
+
+    The label of a `mixed` one also covers other types than its `defect`, so it is no example of that type.
+    """
 
     name: str
     defect: str
@@ -33,9 +37,10 @@ class Example:
     label: Tensor
     split: str = TRAIN
     reference: str = ""
+    mixed: bool = False
 
     @classmethod
-    def of(cls, name: str, defect: str, photo: Photo, label: Tensor | None, side: int, **rest: str) -> "Example":
+    def of(cls, name: str, defect: str, photo: Photo, label: Tensor | None, side: int, **rest: Any) -> "Example":
         """Scale a photo down if its longer side is over `side`. A defect keeps at least one pixel."""
         pixels = rgb(photo.pixels()).permute(2, 0, 1)
         size = [max(1, round(whole * min(1, side / max(photo.size)))) for whole in photo.size]
@@ -50,10 +55,26 @@ class Example:
 
 @dataclass(frozen=True)
 class Generated:
-    """A dataset's examples, and the digests of the photos that it was made from, which must never be scored."""
+    """A dataset's examples, and the digests of the photos that it was made from, which must never be scored.
+
+    `examples` are its samples and good photos. `references` are its real images, which are only for training.
+    """
 
     examples: list[Example]
     digests: Collection[str]
+    references: list[Example]
+
+    def sides(self) -> tuple[list[Example], list[Example]]:
+        """Return the examples to train on, and those that set the threshold."""
+        training = [example for example in self.examples if example.split == TRAIN]
+        if not any(example.defect for example in training):  # as in MVTec's layout
+            return [*self.examples, *self.references], []
+        validation = [example for example in self.examples if example.split != TRAIN]
+        return [*training, *self.references], validation
+
+    def of_one_type(self) -> list[Example]:
+        """Return the generated samples that show what their type looks like, and no other."""
+        return [example for example in self.examples if example.defect and not example.mixed]
 
 
 def generated(folder: Path, side: int) -> Generated:
@@ -64,18 +85,25 @@ def generated(folder: Path, side: int) -> Generated:
     settings = manifest.settings(folder)
     if settings is None:
         raise InputError(f"{folder} lacks {manifest.SETTINGS}, which says what it was made from. Restore that file.")
-    examples = []
-    for line in _subset(lines):
-        photo = read_photo(manifest.inside(folder, line["image"]))
-        label = read_mask(manifest.inside(folder, line["mask"]), photo)
-        rest = {"split": line["split"], "reference": line.get("reference", "")}
-        examples.append(Example.of(line["image"], line["defect"], photo, label, side, **rest))
+    examples = [_listed(folder, line, side) for line in _subset(lines)]
+    # The real images are thinned out as much as the samples, so that they keep their share.
+    real_lines = list(manifest.lines(folder, manifest.REAL))
+    most_real = min(math.ceil(len(real_lines) * len(examples) / len(lines)), MAX_EXAMPLES)
+    real_images = [_listed(folder, line, side) for line in _subset(real_lines, most_real)]
     for good in _subset(settings["good"]):
         photo = read_photo(manifest.inside(folder, good["image"]))
         examples.append(Example.of(good["image"], "", photo, None, side, split=good["split"]))
     references = [Path(real["image"]).stem for found in settings["defects"].values() for real in found]
     digests = {*references, *(good["digest"] for good in settings["good"])}
-    return Generated(examples, digests)
+    return Generated(examples, digests, real_images)
+
+
+def _listed(folder: Path, line: manifest.Line, side: int) -> Example:
+    """Read the image that a line of the manifest, or of the list of real images, describes."""
+    photo = read_photo(manifest.inside(folder, line["image"]))
+    label = read_mask(manifest.inside(folder, line["mask"]), photo)
+    rest = {"split": line["split"], "reference": line.get("reference", ""), "mixed": "masks" in line}
+    return Example.of(line["image"], line["defect"], photo, label, side, **rest)
 
 
 def real(inputs: DefectSet, side: int, digests: Collection[str]) -> list[Example]:
@@ -99,7 +127,7 @@ def real(inputs: DefectSet, side: int, digests: Collection[str]) -> list[Example
     return examples + [Example.of(photo.name, "", photo.read(), None, side) for photo in _subset(unseen)]
 
 
-def _subset(items: Sequence[Item]) -> list[Item]:
-    """Keep up to `MAX_EXAMPLES` of the items, chosen at random but always the same, in their order."""
-    order = torch.randperm(len(items), generator=torch.Generator().manual_seed(0))[:MAX_EXAMPLES]
+def _subset(items: Sequence[Item], most: int | None = None) -> list[Item]:
+    """Keep up to `most` of the items, or `MAX_EXAMPLES`, chosen at random but always the same, in their order."""
+    order = torch.randperm(len(items), generator=torch.Generator().manual_seed(0))[: most or MAX_EXAMPLES]
     return [items[number] for number in sorted(order.tolist())]

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from ..data.photos import Photo
 from ..data.sets import DefectSet
-from ..data.split import TRAIN
 from ..errors import InputError
 from ..progress import Progress
 from ..settings import MAX_SEED, Settings, setting
@@ -77,11 +76,7 @@ def evaluate(
     generated = examples.generated(folder, config.size)
     real = examples.real(photos, config.size, generated.digests)
     real_defects = [example for example in real if example.defect]
-    training = [example for example in generated.examples if example.split == TRAIN]
-    validation = [example for example in generated.examples if example.split != TRAIN]
-    if not any(example.defect for example in training):  # as in MVTec's layout
-        training = generated.examples
-        validation = []
+    training, validation = generated.sides()
     if config.perceptual:
         perceptual.require_network()
 
@@ -95,7 +90,7 @@ def evaluate(
 
     realism: dict[str, Any] = {}
     if config.perceptual:
-        samples = [example for example in generated.examples if example.defect]
+        samples = generated.of_one_type()
         types = {example.defect for example in samples}
         known = [example for example in real_defects if example.defect in types]
         if len(types) > 1 and known:
@@ -113,10 +108,11 @@ def evaluate(
         "real_defects": len(real_defects),
         "real_good": len(real) - len(real_defects),
         "trained_on": len(training),
+        "trained_on_real": len(generated.references),
         "threshold": round(threshold, 3),
         "protocol": {"steps": config.steps, "side": config.size, "seed": config.seed, "looks": config.perceptual},
     }
-    title = f"A U-Net trained on {len(training)} generated and good images, scored on {len(real)} real photos"
+    title = f"A U-Net trained on {len(training)} images of the dataset, scored on {len(real)} unseen real photos"
     if "type_accuracy" in headline:
         headline[f"type_accuracy ({perceptual.NETWORK})"] = headline.pop("type_accuracy")
     missed_picture = charts.missed([(example, logits[example] >= threshold) for example in missed])

@@ -114,7 +114,8 @@ def stored_set(folder: Path, settings: Line) -> DefectSet:
         return MaskFile(file, partial(read_mask, inside(folder, file)))
 
     def good_photo(record: Line) -> GoodPhoto:
-        file = inside(folder, record.get("original") or record["image"])
+        exported = inside(folder, record["image"])
+        file = inside(folder, record["original"]) if "original" in record else exported
         jpeg = Jpeg.from_record(record["jpeg"]) if "jpeg" in record else None
         allowed = mask_file(record["allowed"]) if record["allowed"] else None
         return GoodPhoto(record["name"], partial(_read_good_photo, file, jpeg), allowed, record["digest"], jpeg)

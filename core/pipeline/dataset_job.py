@@ -24,12 +24,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Summary:
-    """What a job did: it `made` some samples and found others `existing`. `rejected` counts tries by their reason."""
+    """What a job did: it `made` some samples and found others `existing`. `rejected` counts tries by their reason.
+
+    `real` is the number of real images that the dataset holds for training.
+    """
 
     folder: Path
     made: int
     existing: int
     rejected: Mapping[str, int]
+    real: int = 0
 
     @property
     def contact_sheet(self) -> Path:
@@ -39,7 +43,10 @@ class Summary:
         text = f"Made {self.made} {'sample' if self.made == 1 else 'samples'}"
         if self.existing:
             text += f"; {self.existing} {'was' if self.existing == 1 else 'were'} there already"
-        return f"{text}. {check.tally(Counter(self.rejected))}"
+        text += f". {check.tally(Counter(self.rejected))}"
+        if self.real:
+            text += f" The dataset also holds {self.real} real {'image' if self.real == 1 else 'images'} for training."
+        return text
 
 
 def require_current_algorithm(folder: Path, record: Mapping[str, Any]) -> None:
@@ -115,7 +122,8 @@ class DatasetJob:
                         sample.defect,
                         sample.index,
                         sample.good,
-                        (sample.photo, sample.label),
+                        sample.photo,
+                        {sample.defect: sample.label},
                         sample.record | self._record,
                     )
             finally:
@@ -127,4 +135,4 @@ class DatasetJob:
         self._writer.close()
         total = sum(tallies, Tally())
         total.require_all_made()
-        return Summary(self._writer.folder, total.made, self._existing, total.rejected)
+        return Summary(self._writer.folder, total.made, self._existing, total.rejected, self._writer.real_count())

@@ -14,6 +14,7 @@ from torch import Tensor
 from ..compositing import check
 from ..data.augment import Move
 from ..data.photos import Box, Photo
+from ..data.recompress import recompressed
 from ..errors import InputError
 from ..methods.interface import MethodOutput, ModelKind, Request
 from ..placement.planner import NoRoomError, Plan, Try
@@ -179,7 +180,7 @@ class Pipeline:
         if plan.move != Move():
             record["move"] = asdict(plan.move)
         record |= self.generator.type_record(plan.key.defect)
-        return Sample(plan.key.defect, plan.key.number, plan.good, photo, label, record)
+        return Sample(plan.key.defect, plan.key.number, plan.good, recompressed(photo, label), label, record)
 
 
 def requests_for(plan: Plan) -> list[Request]:

@@ -16,7 +16,7 @@ from exports import LABELS, write
 from graph import execute
 from jobs import contents, small_set
 from models import batch_sizes, narrow_model, watching, with_lora
-from PIL import Image
+from PIL import ExifTags, Image
 from shapes import box, speckle
 
 from flawsmith.core.cli import main
@@ -150,11 +150,32 @@ def test_a_sample_is_remade_from_its_line_and_the_dataset_alone(unbroken, tmp_pa
     assert torch.equal(image, read_photo(folder / line["image"]).pixels())
     with pytest.raises(InputError, match="another model"):
         execute(RemakeSample, **sandbox._asdict() | {"model": narrow_model()}, folder="moved")
-    settings = json.loads((folder / manifest.SETTINGS).read_text())
-    settings["good"][0]["image"] = "../../input/secret.png"
-    (folder / manifest.SETTINGS).write_text(json.dumps(settings))
-    with pytest.raises(InputError, match="outside"):
-        execute(RemakeSample, **sandbox._asdict(), folder="moved")
+    for key in ("image", "original"):
+        settings = manifest.settings(unbroken)
+        settings["good"][0][key] = "../../input/secret.png"
+        (folder / manifest.SETTINGS).write_text(json.dumps(settings))
+        with pytest.raises(InputError, match="outside"):
+            execute(RemakeSample, **sandbox._asdict(), folder="moved")
+
+
+@pytest.mark.parametrize("moves", [[], ["--rotate=15", "--flip-vertical"]])
+def test_a_sample_on_a_jpeg_is_compressed_like_it_and_remade_to_the_byte(photos, tmp_path, monkeypatch, moves):
+    (tmp_path / "good").mkdir()
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.open(samples.GOOD_PHOTO).crop((0, 0, 381, 371)).save(tmp_path / "good" / "0.jpg", quality=50, exif=exif)
+    options = [f"--dataset={photos}", f"--good={tmp_path / 'good'}", "--method=paste", "--types=rust", "--count=1"]
+    assert main(["generate", *options, *moves, f"--out={tmp_path / 'out'}"]) == 0
+    shutil.rmtree(tmp_path / "good")
+
+    def remade(name):
+        assert main(["remake", str(tmp_path / "out"), "--line=1", f"--out={tmp_path / name}"]) == 0
+        return (tmp_path / name).read_bytes()
+
+    stored = (tmp_path / "out" / "images" / "00000.png").read_bytes()
+    assert remade("again.png") == stored
+    monkeypatch.setattr("flawsmith.core.pipeline.pipeline.recompressed", lambda photo, label: photo)
+    assert remade("clean.png") != stored
 
 
 def test_the_preset_is_the_papers_unless_the_model_has_its_own(sandbox, narrow):
@@ -205,7 +226,8 @@ def test_prompts_and_tokens_are_paid_for_once(sandbox, host_folders, cache, monk
     def rows(folder, **changes):
         with batch_sizes(sandbox.model.model.diffusion_model) as sizes:
             preview, summary = execute(GenerateDataset, **inputs | changes, folder=folder)
-        assert (preview.shape[0], summary) == (1, "Made 1 sample. Rejected none.")
+        real = "The dataset also holds 1 real image for training."
+        assert (preview.shape[0], summary) == (1, f"Made 1 sample. Rejected none. {real}")
         return sum(sizes)
 
     first, learning = rows("a"), 2 * 2 if method == "o2mag" else 2 * 4

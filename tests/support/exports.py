@@ -41,5 +41,5 @@ def write(folder, format, labels=LABELS, photos=None):
                 good = writer.usable[index % len(writer.usable)]
                 photo = writer.inputs.good[good].read()
                 photo.array[label.numpy()] //= 4
-                writer.add(kind, index, good, (photo, label), {})
+                writer.add(kind, index, good, photo, {kind: label}, {})
     return {folder / line["image"]: (line["defect"], labels[line["index"]]) for line in manifest.lines(folder)}

@@ -123,7 +123,7 @@ class DatasetJob:
                         sample.index,
                         sample.good,
                         sample.photo,
-                        {sample.defect: sample.label},
+                        sample.labels,
                         sample.record | self._record,
                     )
             finally:

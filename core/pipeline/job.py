@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import field_validator
 
+from ..compositing.strength import Strength
 from ..data.augment import Augmentation
 from ..data.sets import DefectSet
 from ..methods import method_named
@@ -36,6 +37,7 @@ class JobSettings(Settings):
     )
     placement: Placement = group(Placement())
     augmentation: Augmentation = group(Augmentation())
+    strength: Strength = group(Strength())
     check: bool = setting(
         True, "Fit each label to what changed, and try again where no defect shows. Off labels with the target mask."
     )

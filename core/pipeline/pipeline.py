@@ -1,9 +1,10 @@
 """From a job to labelled samples: plan, draw, refine the label, check, and try again where that fails."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cache, reduce
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,16 +18,18 @@ from ..data.photos import Box, Photo
 from ..data.recompress import recompressed
 from ..errors import InputError
 from ..methods.interface import MethodOutput, ModelKind, Request
+from ..placement.pieces import SeparateDefect
 from ..placement.planner import NoRoomError, Plan, Try
 from ..progress import Progress
 from .batching import batches
 from .job import Job
-from .tally import MAX_TRIES, Tally
+from .tally import Tally
+from .tries import HOPELESS, Tries
 
 if TYPE_CHECKING:
     from ..comfy.model import Checkpoint
 
-_HOPELESS = 24  # a type is given up after this many rejections with nothing kept
+_PROBE_PHOTOS = 96  # the most looks at good photos that are spent on learning whether a type can be drawn
 _BLOCK = 1024  # samples are reordered only within blocks, so a job that is stopped has about as many of each type
 _FAINTEST = 3 / 255
 
@@ -40,15 +43,20 @@ class SampleId(NamedTuple):
 class Sample:
     """Sample `index` of a defect type, drawn on good photo number `good`.
 
-    `record` is what its manifest line says of it alone.
+    `labels` has a mask for each type that it shows, and `record` is what its manifest line says of it alone.
     """
 
     defect: str
     index: int
     good: int
     photo: Photo
-    label: Tensor
+    labels: dict[str, Tensor]
     record: dict[str, Any]
+
+    @property
+    def label(self) -> Tensor:
+        """Every defect of the sample, whatever its type."""
+        return reduce(torch.logical_or, self.labels.values())
 
 
 def sample_ids(defects: Iterable[str], indexes: Iterable[int]) -> list[SampleId]:
@@ -75,6 +83,7 @@ class Pipeline:
         self.job = job
         self._planner = job.planner(usable)
         self._progress = progress or Progress()
+        self._can_be_drawn = cache(self._probe)
         self.generator = job.method.start(job.setup(checkpoint, self._progress))
 
     def samples(self, wanted: Sequence[SampleId], tally: Tally | None = None) -> Iterator[Sample]:
@@ -93,7 +102,7 @@ class Pipeline:
             key = Try(defect, number)
             users[defect, self._planner.first_reference(key)].append(key)
         # No time is spent on a reference that fits nowhere.
-        references = [reference for reference, keys in users.items() if any(map(self._has_room, keys[:_HOPELESS]))]
+        references = [reference for reference, keys in users.items() if any(map(self._has_room, keys[:HOPELESS]))]
         for done, (defect, reference) in enumerate(references):
             preparing = self.generator.preparing_steps * (len(references) - done)
             self._progress.expect(preparing + self.generator.drawing_steps * len(wanted))
@@ -102,7 +111,7 @@ class Pipeline:
     def run(self, share: Sequence[SampleId], tally: Tally) -> Iterator[Sample]:
         """Make these samples, in the order that reuses the most work, and count them in `tally`."""
         tally.wanted += len(share)
-        tries = _Tries(self.job, tally)
+        tries = Tries(tally)
         for first in range(0, len(share), _BLOCK):
             keys = [Try(*sample) for sample in share[first : first + _BLOCK]]
             while keys:
@@ -119,7 +128,7 @@ class Pipeline:
             return False
         return True
 
-    def _batches(self, keys: Sequence[Try], tries: "_Tries") -> Iterator[list[Plan]]:
+    def _batches(self, keys: Sequence[Try], tries: Tries) -> Iterator[list[Plan]]:
         """Plans in batches that share a reference and, unless the generator mixes regions, a good photo."""
         mix_regions = self.generator.mixes_regions
         references = {key: (key.defect, self._planner.first_reference(key)) for key in keys}
@@ -129,29 +138,61 @@ class Pipeline:
             plans = self._plans(group, tries)
             yield from batches(plans, self._regions, size=self.generator.batch_size, mix_regions=mix_regions)
 
-    def _plans(self, keys: Iterable[Try], tries: "_Tries") -> Iterator[Plan]:
+    def _plans(self, keys: Iterable[Try], tries: Tries) -> Iterator[Plan]:
         for key in keys:
-            if tries.is_hopeless(key):
+            if tries.looks_hopeless(key.defect) and not self._can_be_drawn(key.defect):
                 return
             try:
-                yield self._planner.plan(key)
+                plan = self._planner.plan(key)
             except NoRoomError as error:
                 tries.tally.no_room = tries.tally.no_room or str(error)
-                tries.reject(key, check.NO_ROOM)
+                tries.reject(key, check.NO_ROOM, photos=len(error.skipped))
+                tries.tally.skipped |= self._photo_names(key.defect, error.skipped)
+                continue
+            tries.tally.skipped |= self._photo_names(key.defect, plan.skipped)
+            tries.tally.used |= self._photo_names(key.defect, [plan.good])
+            yield plan
+
+    def _photo_names(self, defect: str, numbers: Iterable[int]) -> set[tuple[str, str]]:
+        return {(defect, self.job.inputs.good[number].name) for number in numbers}
+
+    def _probe(self, defect: str) -> bool:
+        """Whether any of a type's first samples comes out at its first try.
+
+        A share that happens to start on a bad photo or reference must not give up where another would go on.
+        So giving up depends on these tries, which are the same however the job is cut.
+        """
+        looks = 0
+        for number in range(max(HOPELESS, len(self.job.references.defects[defect]))):
+            try:
+                plan = self._planner.plan(Try(defect, number))
+            except NoRoomError as error:
+                looks += len(error.skipped)
+                if looks >= _PROBE_PHOTOS * len(self.job.references.defects[defect]):
+                    break
+                continue
+            (outcome,) = self._draw([plan])
+            if not isinstance(outcome, str):
+                return True
+        return False
 
     def _regions(self, plan: Plan) -> list[Box]:
         return [self.generator.region(request) for request in requests_for(plan)]
 
-    def _make(self, plans: Sequence[Plan], tries: "_Tries") -> Iterator[Sample]:
+    def _make(self, plans: Sequence[Plan], tries: Tries) -> Iterator[Sample]:
+        for plan, outcome in zip(plans, self._draw(plans), strict=True):
+            if isinstance(outcome, str):
+                tries.reject(plan.key, outcome)
+            else:
+                yield self._assemble(plan, outcome, tries.keep(plan.key))
+
+    def _draw(self, plans: Sequence[Plan]) -> Iterator[list[MethodOutput] | str]:
+        """Yield each plan's labelled defects or, if one is rejected, the reason."""
         outputs = iter(self.generator.draw([request for plan in plans for request in requests_for(plan)]))
         for plan in plans:
             labelled = [self._label(plan.photo, next(outputs)) for _ in plan.targets]
             reasons = [one for one in labelled if isinstance(one, str)]
-            if reasons:
-                tries.reject(plan.key, reasons[0])
-            else:
-                defects = [one for one in labelled if not isinstance(one, str)]
-                yield self._assemble(plan, defects, tries.keep(plan.key))
+            yield reasons[0] if reasons else [one for one in labelled if not isinstance(one, str)]
 
     def _label(self, photo: Photo, output: MethodOutput) -> MethodOutput | str:
         """Fit one defect's mask to what really changed, or return the reason for rejecting it."""
@@ -166,21 +207,27 @@ class Pipeline:
     def _assemble(self, plan: Plan, defects: Sequence[MethodOutput], rejected: list[str]) -> Sample:
         """Copy each defect's labelled pixels, and no others, into the good photo."""
         photo = replace(plan.photo, array=plan.photo.array.copy())
-        label = torch.from_numpy(np.zeros(photo.size, bool))
-        for defect in defects:
-            photo.array[defect.box][defect.mask.numpy()] = photo.quantize(defect.pixels[defect.mask])
-            label[defect.box] |= defect.mask
+        labels = {target.defect: torch.from_numpy(np.zeros(photo.size, bool)) for target in plan.targets}
+        for target, defect in zip(plan.targets, defects, strict=True):
+            good = plan.photo.pixels(defect.box)[defect.mask]
+            pixels = good.lerp(defect.pixels[defect.mask], self.job.settings.strength.draw(target.seed))
+            photo.array[defect.box][defect.mask.numpy()] = photo.quantize(pixels)
+            labels[target.defect][defect.box] |= defect.mask
         references = [self.job.references.defects[target.defect][target.reference] for target in plan.targets]
+        assert isinstance(references[0], SeparateDefect)
+        rows, columns = references[0].box
         record: dict[str, Any] = {
             "reference": references[0].name,
             "reference_mask": references[0].mask_name,
+            "reference_box": [rows.start, columns.start, rows.stop, columns.stop],
             "references": [reference.name for reference in references],
             "rejected": rejected,
         }
         if plan.move != Move():
             record["move"] = asdict(plan.move)
         record |= self.generator.type_record(plan.key.defect)
-        return Sample(plan.key.defect, plan.key.number, plan.good, recompressed(photo, label), label, record)
+        sample = Sample(plan.key.defect, plan.key.number, plan.good, photo, labels, record)
+        return replace(sample, photo=recompressed(photo, sample.label))
 
 
 def requests_for(plan: Plan) -> list[Request]:
@@ -189,38 +236,3 @@ def requests_for(plan: Plan) -> list[Request]:
         Request(target.defect, target.reference, plan.photo, target.mask, target.seed, plan.repeat)
         for target in plan.targets
     ]
-
-
-class _Tries:
-    """Keeps track of one share's rejected tries, and decides which are tried again."""
-
-    def __init__(self, job: Job, tally: Tally) -> None:
-        self.tally = tally
-        self._job = job
-        self._retries: list[Try] = []
-        self._reasons: dict[SampleId, list[str]] = defaultdict(list)
-        self._kept_by_type: Counter[str] = Counter()
-        self._rejected_by_type: Counter[str] = Counter()
-
-    def keep(self, key: Try) -> list[str]:
-        """Count a finished sample, and return why each of its earlier tries was rejected."""
-        self.tally.made += 1
-        self._kept_by_type[key.defect] += 1
-        return self._reasons.pop(SampleId(key.defect, key.number), [])
-
-    def reject(self, key: Try, reason: str) -> None:
-        self.tally.rejected[reason] += 1
-        self._rejected_by_type[key.defect] += 1
-        self._reasons[SampleId(key.defect, key.number)].append(reason)
-        if key.attempt + 1 < MAX_TRIES:
-            self._retries.append(key._replace(attempt=key.attempt + 1))
-
-    def take_retries(self) -> list[Try]:
-        retries = self._retries
-        self._retries = []
-        return retries
-
-    def is_hopeless(self, key: Try) -> bool:
-        """Whether to give a type up. One with several references is not given up before all have had a try."""
-        all_tried = key.attempt > 0 or len(self._job.references.defects[key.defect]) == 1
-        return all_tried and not self._kept_by_type[key.defect] and self._rejected_by_type[key.defect] >= _HOPELESS

@@ -14,12 +14,15 @@ class Tally:
     """The counts of one share of a job. Adding the shares' tallies gives the job's.
 
     `rejected` counts tries by their reason, and `no_room` explains the first that found no place.
+    `skipped` and `used` hold the type and the name of each good photo that had no place for a try, or had one.
     """
 
     wanted: int = 0
     made: int = 0
     rejected: Counter[str] = field(default_factory=Counter)
     no_room: str = ""
+    skipped: set[tuple[str, str]] = field(default_factory=set)
+    used: set[tuple[str, str]] = field(default_factory=set)
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(
@@ -27,7 +30,16 @@ class Tally:
             self.made + other.made,
             self.rejected + other.rejected,
             self.no_room or other.no_room,
+            self.skipped | other.skipped,
+            self.used | other.used,
         )
+
+    def skipped_photos(self) -> dict[str, list[str]]:
+        """For each type, the names of the good photos on which it never found a place."""
+        by_type: dict[str, list[str]] = {}
+        for defect, name in sorted(self.skipped - self.used):
+            by_type.setdefault(defect, []).append(name)
+        return by_type
 
     def require_all_made(self) -> None:
         """Raise an error that says why, if any sample is missing."""

@@ -22,11 +22,13 @@ class Costs(NamedTuple):
     """Mean squared differences from the template, for pixel values from 0 to 1.
 
     `residual` is the difference once both means are taken off. `structure` adds the difference of the two standard
-    deviations, without which a flat backdrop would match a rough surface best. `total` adds that of the means.
+    deviations, without which a flat backdrop would match a rough surface best. `tone` is the difference of the means,
+    and `total` adds a share of that.
     """
 
     residual: Tensor
     structure: Tensor
+    tone: Tensor
     total: Tensor
 
 
@@ -40,7 +42,7 @@ def _costs(template: Template, mean: Tensor, square: Tensor, covariance: Tensor,
     residual = variance - 2 * covariance + template.variance
     contrast = (variance.sqrt() - math.sqrt(template.variance)).square()
     structure = residual + contrast + _FRAME_COST * off_edge
-    return Costs(residual, structure, structure + _TONE_WEIGHT * tone)
+    return Costs(residual, structure, tone, structure + _TONE_WEIGHT * tone)
 
 
 def costs_everywhere(template: Template, surface: Raster, offsets: Tensor, beyond_frame: Tensor) -> Costs:

@@ -28,8 +28,8 @@ _FINE_CELLS_PER_BAND = 8
 _FINER = 4  # each map that refines a place has cells this many times smaller than the last
 
 _CANDIDATES = 5  # places that are refined, from each group of poses
-_ROUNDS = 5
-_NEIGHBOURS = 12
+_ROUNDS = 7
+_NEIGHBOURS = 16
 _TURN_STEP = math.radians(10)
 _SIZE_STEP = 0.05
 
@@ -38,7 +38,10 @@ _FACTOR = 1.3
 _MARGIN = 0.02**2
 _COARSE_SHARE = 0.2
 _FINE_SHARE = 0.06
-_MAX_TONE = 0.15 * 0.3**2  # however the light changes over a surface, a place's mean is within 0.3 of the best one's
+
+_SAME_SURFACE = 0.25  # the most by which the light changes the tone of one surface
+_SMALLEST_PART = 0.1  # of the defect's area
+
 
 RoomTest = Callable[[Warp, Raster], Tensor]
 """Takes a pose with no centre and a photo's map, and marks the cells on which the pose may be centred."""
@@ -86,23 +89,29 @@ class PlaceFinder:
             return self.surroundings.plain_template(self.colour)
         return self.surroundings.template(cell, self.colour)
 
-    def find(self, groups: Sequence[Sequence[Warp]], has_room: RoomTest, rng: Generator) -> list[Place]:
+    def find(
+        self, groups: Sequence[Sequence[Warp]], has_room: RoomTest, is_free: RoomTest, rng: Generator
+    ) -> list[Place]:
         """Return some places that are about as good as the best, in random order, but each group's before the next's.
 
-        A group holds poses that lack only their centres.
+        A group holds poses that lack only their centres. A place that `has_room` but is not free still counts as the
+        best, so that a crowded part does not spill onto its backdrop.
         """
         coarse, *finer = self.cells()
         surface = surface_map(self.photo, whole(self.photo.size), coarse, colour=self.colour)
         template = self.template(coarse)
         poses = [pose for group in groups for pose in group]
         room = torch.stack([has_room(pose, surface) for pose in poses])
-        if not room.any():
-            return []
         offsets = torch.stack([pose.forward(template.points) for pose in poses])
         beyond_frame = torch.stack([pose.forward(template.beyond_frame) for pose in poses])
         costs = costs_everywhere(template, surface, offsets, beyond_frame)
+        if not self.surroundings.at_an_edge:
+            room &= self._has_the_parts_tone(costs, surface, template)
+        if not room.any():
+            return []
         best = int(costs.total.masked_fill(~room, math.inf).argmin())
         good = _good_cells(costs, room, best, template.variance)
+        good &= torch.stack([is_free(pose, surface) for pose in poses])
 
         chosen = []
         first = 0
@@ -121,6 +130,13 @@ class PlaceFinder:
         limit = _FACTOR * float(least.structure) + _MARGIN + _FINE_SHARE * self.template(finer[-1]).variance
         return [Place(warp, float(costs.residual)) for warp, costs in refined if costs.structure <= limit]
 
+    def _has_the_parts_tone(self, costs: Costs, surface: Raster, template: Template) -> Tensor:
+        """Rule out the backdrop of a photo that shows the part's tone, even on a part too small for the defect."""
+        distances = (surface.values - template.mean[:, None, None]).norm(dim=0).flatten()
+        cells = math.ceil(_SMALLEST_PART * self.surroundings.outline.area / float(surface.cell.prod()))
+        nearest = distances.kthvalue(min(cells, len(distances))).values
+        return costs.tone.sqrt() <= nearest + _SAME_SURFACE
+
     def _refined(self, warp: Warp, coarse: float, finer: Sequence[float], rng: Generator) -> tuple[Warp, Costs]:
         """Move a pose to the best match nearby, by a random search whose steps shrink."""
         assert warp.centre is not None
@@ -136,12 +152,12 @@ class PlaceFinder:
             box = grown((slice(row, row + 1), slice(column, column + 1)), reach, self.photo.size)
             surface = surface_map(self.photo, box, cell, colour=self.colour)
             for round_number in range(_ROUNDS):
-                moves = torch.from_numpy(rng.uniform(-1, 1, (_NEIGHBOURS, 4))).float() * step * 0.7**round_number
+                moves = torch.from_numpy(rng.uniform(-1, 1, (_NEIGHBOURS, 4))).float() * step * 0.75**round_number
                 poses = torch.cat([pose[None], pose + moves])
                 costs = costs_at(template, surface, _laid(points, poses), _laid(beyond_frame, poses), self.photo.size)
                 best = int(costs.total.argmin())
                 pose = poses[best]
-            step = step / _FINER
+            step = step * 0.4
         refined = replace(warp, angle=float(pose[0]), centre=pose[1:3], stretch=warp.stretch * pose[3].exp())
         return refined, Costs(*(values[best] for values in costs))
 
@@ -160,7 +176,7 @@ def _good_cells(costs: Costs, room: Tensor, best: int, variance: float) -> Tenso
     least = Costs(*(values.flatten()[best] for values in costs))
     slack = _MARGIN + _COARSE_SHARE * variance
     alike = room & (costs.structure <= _FACTOR * least.structure + slack)
-    alike &= costs.total - costs.structure <= least.total - least.structure + _MAX_TONE
+    alike &= costs.tone.sqrt() <= least.tone.sqrt() + _SAME_SURFACE
     right_tone = alike & (costs.total <= _FACTOR * least.total + slack)
     joined = ndimage.binary_propagation(right_tone.any(0).numpy(), mask=alike.any(0).numpy())
     return alike & torch.from_numpy(joined)

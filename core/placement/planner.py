@@ -26,7 +26,7 @@ from .shapes import perlin_blob, scratch
 from .surroundings import Surroundings
 
 _TRIES_ON_FIRST_PHOTO = 6
-_PHOTOS_PER_TRY = 4  # a try whose photo has no place for its defects looks at others, up to this many in all
+_PHOTOS_PER_TRY = 32  # a try whose photo has no place for its defects looks at others, up to this many in all
 _KEPT_REFERENCES = 4
 _DRAWN_SHAPES = {"perlin": perlin_blob, "scratch": scratch}
 
@@ -128,7 +128,7 @@ class Planner:
         self._moved_photo = lru_cache(1)(self._read_moved_photo)
 
     def plan(self, key: Try) -> Plan:
-        """Plan a try on its good photo or, if that has no place for it, on one of a few others."""
+        """Plan a try on its good photo or, if that has no place for it, on another."""
         move = self._augmentation.draw(self._rng(key, _Stream.MOVE))
         skipped: list[int] = []
         explanations = []

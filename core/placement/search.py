@@ -1,9 +1,10 @@
 """Choosing one new defect's pose on a good photo, and drawing its target mask there."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -13,8 +14,9 @@ from torch import Tensor
 
 from ..data.instances import GAP
 from ..data.masks import bounding_box, bounds, box_of
-from ..data.photos import Box, Photo
+from ..data.photos import Box, Photo, rgb
 from .config import Placement
+from .grain import grain_angle
 from .outline import Outline, Warp, turned
 from .places import Place, PlaceFinder
 from .raster import Raster, grown, onto, piece_areas, whole
@@ -26,12 +28,19 @@ MAX_TURN = 20
 _ANGLES = 16  # tried in a full turn
 _SHRINKING = (1.0, 0.7, 0.5)  # a shape that has no room is tried again at these sizes
 _LEAST_KEPT = 0.6  # the share that must remain of a shape that is cut off by an edge
+_OVERHANG = 0.3  # the share of its height or width that may lie beyond the frame
 _REGION_POSES = 2000  # tried at random in an allowed region
 _REGION_DRAWS = 8
 
 # The surroundings recur at a place if at most this share of their variance is left there, plus some for the grain.
 _UNEXPLAINED = 0.3
 _GRAIN = 0.06**2
+
+_ALONG_GRAIN = math.radians(8)  # how far a defect may stray from its angle to the grain
+
+# A shape may miss its surface's edge by this many pixels. It is then trimmed to where the colour changes this much.
+_FRINGE = 2.5
+_OTHER_SURFACE = 0.15
 
 _SAME_TONE = 0.05  # how far a surface may be from those under the real defect, and still carry another shape
 
@@ -90,7 +99,7 @@ class Search:
         for shrink in _SHRINKING:
             # A size that suits no place, as a wider gap does a thin track, gives way to the real size.
             groups = self._poses(size * shrink, rng), self._real_poses(shrink, rng)
-            places = finder.find(groups, self._has_room, rng)
+            places = finder.find(groups, self._has_room, self._is_free, rng)
             matches = [place for place in places if self._recurs(place, finder)]
             if places and not matches:
                 return Failure.NO_PLACE
@@ -162,44 +171,68 @@ class Search:
         limit = math.radians(MAX_TURN)
         return turns - off_axis + off_axis.clip(-limit, limit)
 
-    def _turns(self, rng: Generator) -> Iterator[float]:
+    @cached_property
+    def _grain(self) -> float | None:
+        """The angle of the good photo's grain, if the real defect has an angle to keep to it."""
+        if self.surroundings.grain is None or self.placement.where != "same_place" or self.boxed:
+            return None
+        return grain_angle(self.photo, whole(self.photo.size))
+
+    def _turns(self, rng: Generator) -> list[float]:
         """Turns that are spread evenly over the allowed range, from a random start."""
         count = max(math.ceil(_ANGLES * self.placement.max_turn / 180), 1)
         shares = 2 * (np.arange(count) + rng.random()) / count - 1
-        return iter(self._allowed_turns(shares).tolist())
+        return self._allowed_turns(shares).tolist()
+
+    def _pose(self, shape: Warp, turn: float) -> Warp:
+        """Turn a shape. On a surface with a grain, it gets the nearest turn that keeps its angle to that."""
+        if self._grain is not None and self.surroundings.grain is not None:
+            aligned = self._grain - self.surroundings.grain * math.copysign(1, shape.stretch[1])
+            astray = (turn - aligned + math.pi / 2) % math.pi - math.pi / 2
+            turn -= astray * (1 - _ALONG_GRAIN / (math.pi / 2))
+        return replace(shape, angle=self._upright(shape) + self._within_limit(turn))
+
+    def _within_limit(self, turn: float) -> float:
+        limit = math.radians(self.placement.max_turn)
+        turn = (turn + math.pi) % (2 * math.pi) - math.pi
+        return min(max(turn, -limit), limit)
 
     def _poses(self, size: float, rng: Generator) -> list[Warp]:
         """Poses of one size, each squashed, bent and mirrored in its own way."""
-        shapes = ((self._shape(size, rng), turn) for turn in self._turns(rng))
-        return [replace(shape, angle=self._upright(shape) + turn) for shape, turn in shapes]
+        return [self._pose(self._shape(size, rng), turn) for turn in self._turns(rng)]
 
     def _real_poses(self, size: float, rng: Generator) -> list[Warp]:
         """Poses of the undistorted shape and its mirror image. Parts often lie alike, so no turn is one of them."""
         shapes = [Warp(torch.tensor([size, size])), Warp(torch.tensor([size, -size]))]
-        return [
-            replace(shape, angle=self._upright(shape) + turn) for shape in shapes for turn in (0.0, *self._turns(rng))
-        ]
+        return [self._pose(shape, turn) for shape in shapes for turn in (0.0, *self._turns(rng))]
+
+    def _spans(self, pose: Warp, surface: Raster) -> list[tuple[Tensor, Tensor]]:
+        """Where a pose starts and stops when it is centred on each row of cells, and then on each column."""
+        low, high = pose.forward(self.outline.probes).aminmax(dim=0)
+        spans = []
+        for axis in (0, 1):
+            centres = (torch.arange(surface.values.shape[1 + axis]) + 0.5) * surface.cell[axis]
+            spans.append((centres + low[axis], centres + high[axis]))
+        return spans
 
     def _has_room(self, pose: Warp, surface: Raster) -> Tensor:
-        """Mark the cells on which a pose can be centred without leaving the photo or meeting another defect."""
-        probes = pose.forward(self.outline.probes)
-        low = probes.amin(0)
-        high = probes.amax(0)
-        # Only a defect that the frame cut off may be cut off by it again.
-        overhang = (high - low) * (0.3 if self.surroundings.touches_frame else 0.0)
-        free = []
+        """Mark the cells on which a pose stays in the photo. Only a defect that the frame cut off may be cut again."""
         fits = []
-        for axis, end in enumerate(self.photo.size):
-            centres = (torch.arange(surface.values.shape[1 + axis]) + 0.5) * surface.cell[axis]
-            starts = centres + low[axis]
-            stops = centres + high[axis]
-            fits.append((starts >= -overhang[axis]) & (stops <= end + overhang[axis]))
-            sides = [other.box[axis] for other in self.taken]
-            free.append([(stops < side.start - GAP) | (starts > side.stop + GAP) for side in sides])
-        room = fits[0][:, None] & fits[1]
-        for rows, columns in zip(*free, strict=True):
-            room &= rows[:, None] | columns
-        return room
+        for (starts, stops), end in zip(self._spans(pose, surface), self.photo.size, strict=True):
+            overhang = (stops - starts) * (_OVERHANG if self.surroundings.touches_frame else 0.0)
+            fits.append((starts >= -overhang) & (stops <= end + overhang))
+        return fits[0][:, None] & fits[1]
+
+    def _is_free(self, pose: Warp, surface: Raster) -> Tensor:
+        """Mark the cells on which a pose's box keeps clear of the other defects' boxes."""
+        free = torch.ones(surface.values.shape[1:], dtype=torch.bool)
+        for other in self.taken:
+            rows, columns = (
+                (stops < side.start - GAP) | (starts > side.stop + GAP)
+                for (starts, stops), side in zip(self._spans(pose, surface), other.box, strict=True)
+            )
+            free &= rows[:, None] | columns
+        return free
 
     def _recurs(self, place: Place, finder: PlaceFinder) -> bool:
         """Whether a place is like the real defect's at all, and not merely the best of a photo that has none."""
@@ -219,7 +252,8 @@ class Search:
             taken = [TargetMask(own.mask, own.box, own, own.pose)]
             search = Search(surroundings, own, own.pose.angle, surroundings.photo, Placement(), taken=taken)
             rng = np.random.default_rng(0)
-            places = search._finder(surroundings.photo).find([search._real_poses(1.0, rng)], search._has_room, rng)
+            poses = search._real_poses(1.0, rng)
+            places = search._finder(surroundings.photo).find([poses], search._is_free, search._has_room, rng)
             surroundings.own_residual = min((place.residual for place in places), default=0.0)
         return surroundings.own_residual
 
@@ -228,10 +262,9 @@ class Search:
         return (bounding_box(mask) if self.boxed else mask), reach
 
     def _target(self, warp: Warp, least_kept: float) -> TargetMask | None:
-        """Draw the mask for a pose, unless it is turned too far, too much of it is cut off, or it meets another."""
-        turn = (warp.angle - self._upright(warp) + math.pi) % (2 * math.pi) - math.pi
-        limit = math.radians(self.placement.max_turn)
-        warp = replace(warp, angle=self._upright(warp) + min(max(turn, -limit), limit))
+        """Draw the mask for a pose, unless too much of it is cut off, it loses a contact, or it meets another."""
+        upright = self._upright(warp)
+        warp = replace(warp, angle=upright + self._within_limit(warp.angle - upright))
         drawn, reach = self._drawn(warp)
         box = grown(reach, 0, self.photo.size)
         mask = onto(drawn, reach, box) if all(side.start < side.stop for side in box) else drawn[:0, :0]
@@ -247,6 +280,8 @@ class Search:
             mask, box = self._with_points(mask, box, warp.forward(contacts.points))
             if not contacts.are_kept(self.photo, mask, box):
                 return None
+        else:
+            mask = self._without_fringe(mask, box)
         target = TargetMask.cut(mask, box, self.outline, warp)
         return target if self._is_apart(target) else None
 
@@ -269,6 +304,18 @@ class Search:
         kept = ndimage.binary_fill_holes((mask & (tones > low - tolerance) & (tones < high + tolerance)).numpy())
         areas = piece_areas(kept)
         return mask & torch.from_numpy(areas > areas.max() / 4)
+
+    def _without_fringe(self, mask: Tensor, box: Box) -> Tensor:
+        """Trim a shape that crosses its surface's edge by a pixel or two. One that really sticks out stays whole."""
+        pixels = rgb(self.photo.pixels(box))
+        elsewhere = (pixels - pixels[mask].median(0).values).abs().amax(2) > _OTHER_SURFACE
+        fringe = mask & torch.from_numpy(
+            ndimage.binary_propagation((elsewhere & ~mask).numpy(), mask=elsewhere.numpy())
+        )
+        if not 0 < fringe.count_nonzero() < mask.count_nonzero() / 5:
+            return mask
+        depth = ndimage.distance_transform_edt(elsewhere.numpy())
+        return mask & ~fringe if depth[fringe.numpy()].max() <= _FRINGE else mask
 
     def _is_apart(self, target: TargetMask) -> bool:
         """Whether it is far enough from every other defect for an export to count them as two."""

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ..data.photos import Box, Photo, rgb
 from .contacts import Contacts
+from .grain import grain_angle
 from .outline import Outline, pick_points
 from .raster import Raster, frame_depth, grown, onto, whole
 
@@ -24,6 +25,7 @@ _MAX_BAND_SHARE = 0.07  # of the photo's side
 _MIN_BAND_CELLS = 3
 _MAX_POINTS = 600
 _AT_FRAME = 0.2  # a defect belongs at the photo's edge if this share of its band lies beyond it
+_HALO = 0.08  # what differs this much from the surface further out may be a part of the defect
 _CONTACT_SHARE = 0.35  # of the band's width
 
 # A band with tones this far apart holds two surfaces. The rarer one gets a least share of the weight, unless a speck.
@@ -32,7 +34,7 @@ _LEAST_SHARE = 0.35
 _SPECK = 0.01
 
 # Brightness, and two colour differences that count for less. Parts of one kind often come in several colours.
-_OPPONENT = torch.tensor([[1 / 3, 1 / 3, 1 / 3], [0.25, 0.0, -0.25], [-0.125, 0.25, -0.125]])
+_OPPONENT = torch.tensor([[1 / 3, 1 / 3, 1 / 3], [0.3, 0.0, -0.3], [-0.17, 0.34, -0.17]])
 
 
 def surface_map(photo: Photo, box: Box, cell: float, *, colour: bool, hidden: Tensor | None = None) -> Raster:
@@ -88,9 +90,10 @@ class Surroundings:
     def __init__(self, photo: Photo, mask: Tensor, defects: Tensor) -> None:
         self.photo = photo
         self.outline = Outline(mask)
-        self.defects = defects
         widest = max(_MIN_BAND, _MAX_BAND_SHARE * math.sqrt(math.prod(photo.size)))
         self.band = min(max(_BAND_PER_SIZE * math.sqrt(self.outline.area), _MIN_BAND), widest)
+        self._extent = self._with_halo()
+        self._defects = defects | onto(*self._extent, whole(photo.size))
         edge = self.outline.pose.forward(self.outline.edge)
         self.touches_frame = bool(frame_depth(edge, photo.size).min() < 2)
         self.contacts = Contacts.of(photo, self.outline, defects, max(2.0, _CONTACT_SHARE * self.band))
@@ -100,10 +103,31 @@ class Surroundings:
         self.plain_template = cache(self._make_plain_template)
 
     @cached_property
+    def grain(self) -> float | None:
+        """The angle of the grain round the defect, if it lies on one surface that has a clear grain."""
+        if self.at_an_edge:
+            return None
+        box = grown(self.outline.box, 4 * self.band, self.photo.size)
+        return grain_angle(self.photo, box, torch.from_numpy(ndimage.maximum_filter(self._defects[box].numpy(), 7)))
+
+    @cached_property
     def at_an_edge(self) -> bool:
         """Whether the band holds two surfaces, as on a part's outline."""
         darkest, brightest = self.template(self.band / _MIN_BAND_CELLS, False).values.aminmax()
         return bool(brightest - darkest >= _TWO_SURFACES)
+
+    def _with_halo(self) -> tuple[Tensor, Box]:
+        """The defect with whatever a tight mask left of it: all that stands out beside it, if that ends in the band."""
+        box = grown(self.outline.box, 2 * self.band, self.photo.size)
+        own = onto(self.outline.mask, self.outline.box, box).numpy()
+        distance = ndimage.distance_transform_edt(~own)
+        grey = rgb(self.photo.pixels(box)).mean(2).numpy()
+        beyond = distance > self.band
+        if not beyond.any():
+            return torch.from_numpy(own), box
+        stands_out = np.abs(grey - np.median(grey[beyond])) > _HALO
+        halo = ndimage.binary_propagation(own, mask=own | stands_out)
+        return torch.from_numpy(own if (halo & beyond).any() else halo), box
 
     def _make_plain_template(self, colour: bool) -> Template:
         """A template of the part's plain surface, over the defect's own shape.
@@ -122,15 +146,15 @@ class Surroundings:
     def _make_template(self, cell: float, colour: bool) -> Template:
         """The band at cells of about `cell` pixels, weighted towards the defect."""
         band = max(self.band, _MIN_BAND_CELLS * cell)
-        box = grown(self.outline.box, band + 2 * cell, self.photo.size)
+        box = grown(self._extent[1], band, self.photo.size)
         # A mask often misses a defect's faint rim.
-        hidden = torch.from_numpy(ndimage.binary_dilation(self.defects[box].numpy()))
+        hidden = torch.from_numpy(ndimage.binary_dilation(self._defects[box].numpy()))
         surface = surface_map(self.photo, box, cell, colour=colour, hidden=hidden)
         size = surface.values.shape[1], surface.values.shape[2]
 
         # The band is measured on a padded grid, since part of it may lie beyond the photo.
         padding = math.ceil(band / cell)
-        own = onto(self.outline.mask, self.outline.box, box)
+        own = onto(*self._extent, box)
         own_cells = np.pad(F.adaptive_max_pool2d(own[None].float(), size)[0].numpy() > 0, padding)
         hidden_cells = np.pad(F.adaptive_avg_pool2d(hidden[None].float(), size)[0].numpy() > 0.5, padding)
         distance = ndimage.distance_transform_edt(~own_cells) * cell

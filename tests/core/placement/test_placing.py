@@ -109,6 +109,9 @@ def test_a_chip_goes_all_round_the_rim_and_reaches_it(shape):
     chip = disc & drawn(lambda pen: pen.ellipse((52, 158, 92, 202), fill=255))
     depth = torch.from_numpy(ndimage.distance_transform_edt(disc))
     found = targets(photo_of(disc), chip, photo_of(disc), count=10, shape=shape, paint=torch.tensor(0.1))
+    if shape == "reference":  # its mask reaches a little into the backdrop, so that no sliver of the rim is left
+        assert all(ndimage.distance_transform_edt(~disc)[mask].max() <= 7 for mask in found)
+        found = [mask & disc for mask in found]
     assert all(
         disc[mask].float().mean() >= 0.98 and depth[mask].min() <= 3 and depth[mask].max() < 50 for mask in found
     )
@@ -184,14 +187,14 @@ def test_a_one_pixel_line_stays_unbroken(angle, scale):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"allowed": box(SIZE, 9, 9, 12, 12)}, "in the allowed region"),
-        ({"per_image": 1}, "in this 400 x 360 photo"),
-        ({"per_image": 9}, "9 times"),
+        ({"allowed": box(SIZE, 9, 9, 12, 12)}, "does not fit in the allowed region"),
+        ({}, "Nothing in this photo looks like|in this 400 x 360 photo"),
+        ({"per_image": 9}, "does not fit 9 times"),
     ],
 )
 def test_a_defect_with_no_room_is_refused(options, message):
     side = 20 if "per_image" in options else 110
-    with pytest.raises(InputError, match=f"does not fit.*{message}"):
+    with pytest.raises(InputError, match=message):
         targets(
             photo_of(drawn(PARTS["disc"])), box(SIZE, 130, 150, side, side), photo_of(drawn(PARTS["small"])), **options
         )

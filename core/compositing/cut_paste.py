@@ -19,13 +19,11 @@ from ..placement.search import TargetMask
 from ..settings import Settings, setting
 from .matte import grain, matte
 from .relighting import Tones, inpaint_smoothly, relit
+from .two_tone import TwoTones
 
 MARGIN = 16
 """The pixels of surface round a defect from which its lighting is read."""
 
-_TWO_TONE_RANGE = 0.6  # the least difference between the tones of a thresholded photo
-_TWO_TONE_TOLERANCE = 0.15
-_TWO_TONE_SHARE = 0.97
 _THIN = 4  # pixels from edge to middle
 
 
@@ -78,9 +76,7 @@ class SourcePatch:
         """The defect's mean difference from its surface, in the channel that differs most."""
         self._tones = Tones.around(pixels, inside)
         self._grain = grain(pixels, inside)
-        extremes = Tones(pixels.amin((0, 1)), pixels.amax((0, 1)))
-        is_two_tone = extremes.range > _TWO_TONE_RANGE and _is_two_tone(pixels, extremes)
-        self._two_tones = extremes if is_two_tone else None
+        self._two_tones = TwoTones.of(pixels)
         self._inside = inside.numpy()
         continued = torch.cat([pixels, surface], dim=2)[nearest_inside(self._inside)]
         self._raster = Raster(continued.permute(2, 0, 1).contiguous(), box)
@@ -113,18 +109,8 @@ class SourcePatch:
         return self.in_own_tones(pixels, result)
 
     def in_own_tones(self, good: Tensor, result: Tensor) -> Tensor:
-        """On thresholded photos, such as scans of circuit boards, give a drawn defect only their two tones.
-
-        On any other photo, the result is returned as it is.
-        """
-        tones = self._two_tones
-        if tones is None or not _is_two_tone(rgb(good), tones):
-            return result
-        side = tones.position(rgb(result)).round()
-        flipped = (side != tones.position(rgb(good)).round())[..., 0]
-        snapped = good.clone()
-        snapped[..., :3][flipped] = tones.at(side)[flipped][:, : good.shape[2]]
-        return snapped
+        """If the real defect's photo is thresholded, threshold a defect that was drawn on a good photo too."""
+        return result if self._two_tones is None else self._two_tones.snapped(good, result)
 
     def _warped(self, target: TargetMask, box: Box, mask: Tensor) -> tuple[Tensor, Tensor]:
         """The defect and its old surface, as the target's warp lays them on one box of the good photo."""
@@ -154,8 +140,3 @@ class SourcePatch:
 
 def _depth(mask: np.ndarray) -> np.ndarray:
     return ndimage.distance_transform_edt(np.pad(mask, 1))[1:-1, 1:-1]
-
-
-def _is_two_tone(pixels: Tensor, tones: Tones) -> bool:
-    distance = torch.minimum((pixels - tones.dark).abs().amax(-1), (pixels - tones.bright).abs().amax(-1))
-    return bool((distance < _TWO_TONE_TOLERANCE).float().mean() >= _TWO_TONE_SHARE)

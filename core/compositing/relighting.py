@@ -10,6 +10,8 @@ from torch import Tensor
 _MAX_GAIN = 2.0
 _OPAQUE = 0.25  # what differs this much from the surface is the defect's own colour, and not a tint of the surface's
 _RIM = 3  # pixels
+_BLACK = 0.05
+_SURFACE_SHARE = 0.12  # a tone with a smaller share of the surroundings is no surface
 _OUTLIERS = 0.03
 _TONE_WIDTH = 0.2  # of the range between the extremes
 _EDGE = 0.2  # surroundings whose two tones are this far apart hold an edge, such as a part's outline
@@ -17,10 +19,13 @@ _EDGE = 0.2  # surroundings whose two tones are this far apart hold an edge, suc
 
 @dataclass(frozen=True, eq=False)
 class Tones:
-    """The darkest and the brightest colour round a defect."""
+    """The darkest, the median and the brightest colour round a defect, and the shares that have each extreme."""
 
     dark: Tensor
+    median: Tensor
     bright: Tensor
+    dark_share: float
+    bright_share: float
 
     @classmethod
     def around(cls, pixels: Tensor, mask: Tensor) -> "Tones":
@@ -34,45 +39,68 @@ class Tones:
         near = _TONE_WIDTH * (brightest - darkest)
         dark = pixels[brightness <= darkest + near]
         bright = pixels[brightness >= brightest - near]
-        return cls(dark.median(0).values, bright.median(0).values)
+        return cls(
+            dark=dark.median(0).values,
+            median=pixels.median(0).values,
+            bright=bright.median(0).values,
+            dark_share=len(dark) / len(pixels),
+            bright_share=len(bright) / len(pixels),
+        )
 
     @property
     def range(self) -> float:
         return float((self.bright - self.dark).mean())
 
-    def at(self, positions: Tensor) -> Tensor:
-        """The colours at (H, W, 1) positions from 0, the dark tone, to 1, the bright one."""
-        return self.dark.lerp(self.bright, positions)
+    @property
+    def has_two_surfaces(self) -> bool:
+        return self.range >= _EDGE and min(self.dark_share, self.bright_share) >= _SURFACE_SHARE
 
     def position(self, pixels: Tensor) -> Tensor:
+        """How bright each pixel is, from 0 for the dark tone to 1 for the bright one."""
         return ((pixels.mean(-1, keepdim=True) - self.dark.mean()) / self.range).clamp(0, 1)
 
 
-def relit(defect: Tensor, old_surface: Tensor, old_tones: Tones, photo: Tensor, mask: Tensor) -> Tensor:
-    """Relight a warped `defect` for its `mask` on a good `photo`. `old_surface` is what the real defect covered.
+def relit(defect: Tensor, old_surface: Tensor, old: Tones, photo: Tensor, mask: Tensor) -> Tensor:
+    """Relight a warped `defect` for its `mask` on a good `photo`.
 
-    On one surface, the light is read from the smooth fill under each pixel. Beside an edge, that fill would mix the
-    part with its backdrop. There each pixel takes the light of the tone that it is most like.
+    `old_surface` is the smooth fill of what the real defect covered, and `old` the tones round it.
+    On one surface, the light is read from the two fills. Beside an edge, a fill would mix the part with its backdrop.
     """
     if mask.all():
         return defect
-    if old_tones.range < _EDGE:
-        return _moved(defect, old_surface, inpaint_smoothly(photo, mask))
-    new_tones = Tones.around(photo, mask)
-    if new_tones.range > old_tones.range / 2:
-        positions = old_tones.position(defect)
-        return _moved(defect, old_tones.at(positions), new_tones.at(positions))
-    # The real defect lay at an edge, but this one lies on one surface: the nearer of the two old ones.
+    new = Tones.around(photo, mask)
+    if old.range >= _EDGE and new.range > old.range / 2:
+        return defect * _gain_by_tone(defect, old, new)
     new_surface = inpaint_smoothly(photo, mask)
-    nearer = old_tones.position(new_surface.mean((0, 1), keepdim=True)).round()
-    return _moved(defect, old_tones.at(nearer).expand_as(defect), new_surface)
+    if old.has_two_surfaces:
+        # The real defect lay at an edge, but this one lies on one surface. It came from the more similar of the two.
+        old_surface = old.dark.lerp(old.bright, old.position(new.median).round()).expand_as(defect)
+    return _moved(defect, old_surface, new_surface)
+
+
+def _gain(old: Tensor, new: Tensor) -> Tensor:
+    """The ratio of two colours' brightness. Near black it tends to 1, since noise would decide it there."""
+    ratio = (new.mean(-1, keepdim=True) + _BLACK) / (old.mean(-1, keepdim=True) + _BLACK)
+    return ratio.clamp(1 / _MAX_GAIN, _MAX_GAIN)
+
+
+def _gain_by_tone(defect: Tensor, old: Tones, new: Tones) -> Tensor:
+    """Each pixel takes the light of the tone that it is most like. Glints and specks are too rare to be trusted."""
+    gains = []
+    if min(old.dark_share, new.dark_share) >= _SURFACE_SHARE:
+        gains.append(_gain(old.dark, new.dark))
+    if min(old.bright_share, new.bright_share) >= _SURFACE_SHARE:
+        gains.append(_gain(old.bright, new.bright))
+    if not gains:
+        return _gain(old.median, new.median)
+    return gains[0].lerp(gains[-1], old.position(defect))
 
 
 def _moved(defect: Tensor, old_surface: Tensor, new_surface: Tensor) -> Tensor:
     """Scale the defect by the surfaces' brightness. Where it is faint, the new surface's colour shows through."""
     old_brightness = old_surface.mean(2, keepdim=True)
     new_brightness = new_surface.mean(2, keepdim=True)
-    gain = ((new_brightness + 0.05) / (old_brightness + 0.05)).clamp(1 / _MAX_GAIN, _MAX_GAIN)
+    gain = _gain(old_surface, new_surface)
     # A glint on a dark surface would burn out under the whole gain of a bright one.
     is_brighter = defect.mean(2, keepdim=True) > old_brightness
     gain = torch.where(is_brighter, gain.sqrt(), gain)

@@ -40,7 +40,7 @@ _COARSE_SHARE = 0.2
 _FINE_SHARE = 0.06
 
 _SAME_SURFACE = 0.25  # the most by which the light changes the tone of one surface
-_SMALLEST_PART = 0.1  # of the defect's area
+_SMALLEST_PART = 0.04  # of the defect's area
 
 
 RoomTest = Callable[[Warp, Raster], Tensor]
@@ -105,8 +105,7 @@ class PlaceFinder:
         offsets = torch.stack([pose.forward(template.points) for pose in poses])
         beyond_frame = torch.stack([pose.forward(template.beyond_frame) for pose in poses])
         costs = costs_everywhere(template, surface, offsets, beyond_frame)
-        if not self.surroundings.at_an_edge:
-            room &= self._has_the_parts_tone(costs, surface, template)
+        room &= self._has_the_parts_tone(costs, surface, template)
         if not room.any():
             return []
         best = int(costs.total.masked_fill(~room, math.inf).argmin())
@@ -127,7 +126,7 @@ class PlaceFinder:
 
         refined = [self._refined(warp, coarse, finer, rng) for warp in candidates]
         least = min((costs for _, costs in refined), key=lambda costs: float(costs.total))
-        limit = _FACTOR * float(least.structure) + _MARGIN + _FINE_SHARE * self.template(finer[-1]).variance
+        limit = _FACTOR * float(least.structure) + max(_MARGIN, _FINE_SHARE * self.template(finer[-1]).variance)
         return [Place(warp, float(costs.residual)) for warp, costs in refined if costs.structure <= limit]
 
     def _has_the_parts_tone(self, costs: Costs, surface: Raster, template: Template) -> Tensor:

@@ -281,7 +281,7 @@ class Search:
             if not contacts.are_kept(self.photo, mask, box):
                 return None
         else:
-            mask = self._without_fringe(mask, box)
+            mask = self._without_fringe(mask, box, _FRINGE * max(float(warp.stretch[0]), 1))
         target = TargetMask.cut(mask, box, self.outline, warp)
         return target if self._is_apart(target) else None
 
@@ -305,7 +305,7 @@ class Search:
         areas = piece_areas(kept)
         return mask & torch.from_numpy(areas > areas.max() / 4)
 
-    def _without_fringe(self, mask: Tensor, box: Box) -> Tensor:
+    def _without_fringe(self, mask: Tensor, box: Box, width: float) -> Tensor:
         """Trim a shape that crosses its surface's edge by a pixel or two. One that really sticks out stays whole."""
         pixels = rgb(self.photo.pixels(box))
         elsewhere = (pixels - pixels[mask].median(0).values).abs().amax(2) > _OTHER_SURFACE
@@ -315,7 +315,7 @@ class Search:
         if not 0 < fringe.count_nonzero() < mask.count_nonzero() / 5:
             return mask
         depth = ndimage.distance_transform_edt(elsewhere.numpy())
-        return mask & ~fringe if depth[fringe.numpy()].max() <= _FRINGE else mask
+        return mask & ~fringe if depth[fringe.numpy()].max() <= width else mask
 
     def _is_apart(self, target: TargetMask) -> bool:
         """Whether it is far enough from every other defect for an export to count them as two."""

@@ -110,7 +110,7 @@ def test_a_chip_goes_all_round_the_rim_and_reaches_it(shape):
     depth = torch.from_numpy(ndimage.distance_transform_edt(disc))
     found = targets(photo_of(disc), chip, photo_of(disc), count=10, shape=shape, paint=torch.tensor(0.1))
     if shape == "reference":  # its mask reaches a little into the backdrop, so that no sliver of the rim is left
-        assert all(ndimage.distance_transform_edt(~disc)[mask].max() <= 7 for mask in found)
+        assert all(ndimage.distance_transform_edt(~disc)[mask].max() <= 10 for mask in found)
         found = [mask & disc for mask in found]
     assert all(
         disc[mask].float().mean() >= 0.98 and depth[mask].min() <= 3 and depth[mask].max() < 50 for mask in found

@@ -14,7 +14,7 @@ _FEATHER = 1.5
 _WIDE_FEATHER = 6.0
 _LEAST_GRAIN = 1.5 / 255
 _STANDS_OUT = 3  # a defect has an edge of its own if its peak is this many times the surfaces' grain
-_GAPS = 10  # a gap is closed if the defect is this many times as wide
+_GAPS = 8  # a gap is closed if the defect is this many times as wide
 
 
 def _blurred(pixels: Tensor, sigma: float) -> Tensor:
@@ -35,12 +35,14 @@ def matte(change: Tensor, mask: Tensor, grain: float) -> Tensor:
     grain = max(grain, _LEAST_GRAIN)
     strength = _blurred(change * mask[..., None], 0.8).abs().amax(2)
     inside = strength[mask]
-    peak = float(inside[:: 1 + len(inside) // 100_000].quantile(0.98))
+    strong, peak = inside[:: 1 + len(inside) // 100_000].quantile(torch.tensor([0.85, 0.98])).tolist()
     if peak < _STANDS_OUT * grain:
         # The defect is another texture rather than a mark, so the mask is all that is known of its extent.
         return fade(mask, _WIDE_FEATHER)
-    threshold = min(grain, peak / 6)
-    core = ndimage.binary_propagation((strength > peak / 3).numpy(), np.ones((3, 3)), (strength > threshold).numpy())
+    # A few glints must not hide the rest of a defect, and a thin one in a wide box must still be found.
+    threshold = min(grain, max(strong / 4, peak / 12))
+    seeds = strength > 2.5 * threshold
+    core = ndimage.binary_propagation(seeds.numpy(), np.ones((3, 3)), (strength > threshold).numpy())
     reach = 1 + int(math.sqrt(core.sum()) / _GAPS)
     closed = ndimage.grey_closing(np.pad(core, reach), 2 * reach + 1)[reach:-reach, reach:-reach]
     body = torch.from_numpy(ndimage.binary_fill_holes(closed))

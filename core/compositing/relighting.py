@@ -10,6 +10,7 @@ from torch import Tensor
 _MAX_GAIN = 2.0
 _OPAQUE = 0.25  # what differs this much from the surface is the defect's own colour, and not a tint of the surface's
 _RIM = 3  # pixels
+_UNSURE = 0.05  # beside an edge, a gain is only known to within this share, so that much of it is left out
 _BLACK = 0.05
 _SURFACE_SHARE = 0.12  # a tone with a smaller share of the surroundings is no surface
 _OUTLIERS = 0.03
@@ -70,7 +71,7 @@ def relit(defect: Tensor, old_surface: Tensor, old: Tones, photo: Tensor, mask: 
         return defect
     new = Tones.around(photo, mask)
     if old.range >= _EDGE and new.range > old.range / 2:
-        return defect * _gain_by_tone(defect, old, new)
+        return defect * F.softshrink(_gain_by_tone(defect, old, new).log(), _UNSURE).exp()
     new_surface = inpaint_smoothly(photo, mask)
     if old.has_two_surfaces:
         # The real defect lay at an edge, but this one lies on one surface. It came from the more similar of the two.

@@ -94,7 +94,8 @@ def _gain_by_tone(defect: Tensor, old: Tones, new: Tones) -> Tensor:
         gains.append(_gain(old.bright, new.bright))
     if not gains:
         return _gain(old.median, new.median)
-    return gains[0].lerp(gains[-1], old.position(defect))
+    towards_bright = (0.5 + 2.5 * (old.position(defect) - 0.5)).clamp(0, 1)
+    return gains[0].lerp(gains[-1], towards_bright)
 
 
 def _moved(defect: Tensor, old_surface: Tensor, new_surface: Tensor) -> Tensor:

@@ -5,6 +5,9 @@ from shapes import box, speckle
 from flawsmith.core.data import memory
 from flawsmith.core.data.photos import Photo
 from flawsmith.core.data.sets import DefectSet
+from flawsmith.core.methods.paste import Paste
+from flawsmith.core.pipeline.job import Job, JobSettings
+from flawsmith.core.pipeline.pipeline import Pipeline, sample_ids
 
 
 def small_set():
@@ -18,3 +21,16 @@ def contents(folder):
     """Every file of a dataset, by its path."""
     found = (file for file in folder.rglob("*") if file.is_file() and file.name != "lock")
     return {file.relative_to(folder): file.read_bytes() for file in found}
+
+
+def paste_job(reference, mask, good, allowed=None, **settings):
+    """A job that pastes the type "flaw". The pictures are tensors, and `settings` may be the job's or the method's."""
+    inputs = DefectSet({"flaw": memory.real_defects([reference], [mask], Photo.of)}, memory.good_photos(good, Photo.of))
+    if allowed is not None:
+        inputs = inputs.within(memory.mask_files([allowed], "region")[0])
+    return Job(inputs, Paste(Paste.defaults().taking(settings)), JobSettings().taking(settings))
+
+
+def samples_of(job, count):
+    made = Pipeline(job).samples(sample_ids(job.inputs.defects, range(count)))
+    return sorted(made, key=lambda sample: sample.index)

@@ -7,6 +7,7 @@ from comfy_api.latest import io, ui
 from ..core.comfy import directories
 from ..core.comfy.model import Clip, Model, Vae
 from ..core.comfy.progress import in_editor
+from ..core.compositing.strength import Strength
 from ..core.data.manifest import SampleRange
 from ..core.data.photos import read_photo
 from ..core.data.writer import Export
@@ -47,6 +48,7 @@ class GenerateDataset(io.ComfyNode):
                 widgets.check_labels(),
                 method_choice.settings_input(),
                 widgets.widget(Export(), "real_share", optional=True),
+                *widgets.strength(),
             ],
             outputs=[
                 io.Image.Output(display_name="preview", tooltip="The dataset's contact sheet."),
@@ -78,11 +80,14 @@ class GenerateDataset(io.ComfyNode):
         clip: Clip | None = None,
         vae: Vae | None = None,
         real_share: float = Export().real_share,
+        min_strength: float = Strength().min_strength,
+        max_strength: float = Strength().max_strength,
         **choice: Any,
     ) -> io.NodeOutput:
         checkpoint = sockets.checkpoint(model, clip, vae)
         method = method_choice.chosen_method(checkpoint, **choice)
         settings = defect_set.settings.changed(object=object, seed=seed, focus=focus, check=check_labels)
+        settings = settings.changed(min_strength=min_strength, max_strength=max_strength)
         job = Job(defect_set.inputs, method, settings)
         indexes = SampleRange().changed(count=count, start=start).indexes()
         path = directories.subfolder(directories.output_folder(), folder)

@@ -21,8 +21,8 @@ _SHOWN = 8
 
 
 class PlaceDefects(io.ComfyNode):
-    """By default a defect lands on the part, and on [the kind of place](placing.md) where the real one lay. The part is
-    found only on a plain backdrop: on a cluttered one, connect `allowed`.
+    """By default a defect lands [where the real one's surroundings recur](placing.md), and a photo with no such place
+    is skipped. Connect `allowed` to keep defects within a region of your own.
     """
 
     @classmethod
@@ -34,7 +34,7 @@ class PlaceDefects(io.ComfyNode):
             description="Chooses the new defects' shapes and places, and previews them without a model.",
             inputs=[
                 sockets.set_input(),
-                *widgets.all_widgets(Placement()),
+                *(widgets.widget(Placement(), name) for name in ("shape", "where", "per_image", "size_variety")),
                 widgets.seed("For the example and the preview only: Generate Dataset has its own seed."),
                 io.Mask.Input(
                     "allowed",
@@ -42,6 +42,7 @@ class PlaceDefects(io.ComfyNode):
                     tooltip="Where defects may go, on every good photo or on each. It overrides where.",
                 ),
                 io.Mask.Input("masks", optional=True, tooltip="Your own, for the shapes masks and moved_masks."),
+                *widgets.optional_widgets(Placement(), "max_turn", "min_per_image", "mix_types"),
             ],
             outputs=[
                 sockets.set_output(),

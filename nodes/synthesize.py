@@ -9,6 +9,7 @@ from torch import Tensor
 from ..core.comfy.model import Clip, Model, Vae
 from ..core.comfy.progress import in_editor
 from ..core.compositing import check
+from ..core.compositing.strength import Strength
 from ..core.data import memory
 from ..core.data.manifest import SampleRange
 from ..core.data.photos import Photo
@@ -64,6 +65,7 @@ class SynthesizeDefects(io.ComfyNode):
                 ),
                 io.Mask.Input("target_masks", optional=True, tooltip="Exactly where they go. These are used in turn."),
                 method_choice.settings_input(),
+                *widgets.strength(),
             ],
             outputs=[
                 io.Image.Output(display_name="images", tooltip="Full-size photos, each with a new defect."),
@@ -85,6 +87,8 @@ class SynthesizeDefects(io.ComfyNode):
         seed: int,
         focus: bool,
         check_labels: bool = True,
+        min_strength: float = Strength().min_strength,
+        max_strength: float = Strength().max_strength,
         allowed: Tensor | None = None,
         target_masks: Tensor | None = None,
         model: Model | None = None,
@@ -108,6 +112,7 @@ class SynthesizeDefects(io.ComfyNode):
             memory.mask_files(targets, "target mask"),
         )
         settings = JobSettings().changed(object=object, seed=seed, focus=focus, check=check_labels)
+        settings = settings.changed(min_strength=min_strength, max_strength=max_strength)
         if targets:
             settings = settings.changed(shape="masks")
         checkpoint = sockets.checkpoint(model, clip, vae)

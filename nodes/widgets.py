@@ -20,6 +20,11 @@ def all_widgets(settings: Settings) -> list[io.Input]:
     return [from_option(option) for option in settings.options().values()]
 
 
+def optional_widgets(settings: Settings, *names: str) -> list[io.Input]:
+    """Widgets that a workflow may leave out. The editor stores values by position, so these come last on a node."""
+    return [widget(settings, name, optional=True) for name in names]
+
+
 def from_option(option: Option, *, optional: bool = False, **more: Any) -> io.Input:
     common = {"default": option.default, "tooltip": option.help, "optional": optional, **more}
     if option.choices:
@@ -49,6 +54,10 @@ def object_word() -> io.Input:
 
 def check_labels(*, optional: bool = False) -> io.Input:
     return widget(JobSettings(), "check", name="check_labels", optional=optional)
+
+
+def strength() -> list[io.Input]:
+    return optional_widgets(JobSettings(), "min_strength", "max_strength")
 
 
 def dataset_folder() -> io.Input:

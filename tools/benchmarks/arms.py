@@ -11,7 +11,9 @@ from kornia.geometry.transform import get_rotation_matrix2d, warp_affine
 from ...core.comfy.model import Checkpoint
 from ...core.data.augment import Augmentation
 from ...core.data.photos import Box, Photo, is_grey
+from ...core.data.real_defects import real_images
 from ...core.data.sets import DefectSet
+from ...core.data.writer import Export
 from ...core.errors import InputError
 from ...core.methods.driftremover import DriftRemover
 from ...core.methods.interface import PAPER, Generator, MaskKind, Method, MethodOutput, ModelKind, Request, Setup
@@ -107,6 +109,12 @@ def generated(job: Job, checkpoint: Checkpoint | None, count: int) -> list[Label
         print(error, flush=True)
     samples.sort(key=lambda sample: (sample.index, sample.defect))
     return [(sample.defect, sample.photo, sample.label) for sample in samples]
+
+
+def real_defects(inputs: DefectSet, count: int) -> list[Labelled]:
+    """The real images that a default export holds beside `count` samples of each type."""
+    images = real_images(inputs, dict.fromkeys(inputs.defects, count), Export().real_share)
+    return [(next(iter(image.labels)), image.photo, image.label) for image in images]
 
 
 def augmented(inputs: DefectSet, count: int) -> list[Labelled]:

@@ -68,7 +68,10 @@ def _real(folder: Path, used: DefectSet, half: str) -> list[Example]:
 
 
 def _samples(inputs: DefectSet, arm: str, config: LiftConfig) -> list[Example]:
-    """One arm's training defects. They are cached by the photos, the job, the model and the code that draws them."""
+    """One arm's training defects. Every arm of ours gets the real defects too, as a default export holds them.
+
+    The samples are cached by the photos, the job, the model and the code that draws them.
+    """
     count = config.budget.count
     if baseline := {"real_only": arms.augmented, "copy_paste": arms.copy_pasted}.get(arm):
         return [Example.of("", *sample, _SIDE) for sample in baseline(inputs, count)]
@@ -94,7 +97,7 @@ def _samples(inputs: DefectSet, arm: str, config: LiftConfig) -> list[Example]:
     for name, channels in sorted(remembered(f"lift-{digest}", make).items()):
         _, _, defect = name.partition(" ")
         cached.append(Example(name, defect, channels[:3], channels[3] > 0))
-    return cached
+    return cached + [Example.of("", *image, _SIDE) for image in arms.real_defects(inputs, count)]
 
 
 def measure(root: Path, names: Sequence[str], config: LiftConfig) -> dict[str, object]:

@@ -132,20 +132,18 @@ def test_confident_guesses_keep_their_order():
 
 def test_the_arms_share_their_masks_and_the_halves_share_no_photo(real, sandbox):
     inputs, budget = checked(find_set(real), references=1), arms.Budget(2, 0, 0)
-    paste, noise, best = (
-        arms.generated(arms.job_of(arm, inputs, budget), sandbox, 2) for arm in ("cut_paste", "perlin", "best")
-    )
-    for pasted, noisy, drawn in zip(paste, noise, best, strict=True):
-        assert torch.equal(pasted[2], noisy[2])
-        assert pasted[2][drawn[2]].all()
-    assert len(arms.augmented(inputs, 2)) == len(paste) == 4
+    noise, best = (arms.generated(arms.job_of(arm, inputs, budget), sandbox, 2) for arm in ("perlin", "best"))
+    for noisy, drawn in zip(noise, best, strict=True):
+        assert noisy[2][drawn[2]].all()
+    assert len(arms.augmented(inputs, 2)) == len(arms.copy_pasted(inputs, 2)) == len(best) == 4
+    assert len(arms.real_defects(inputs, 24)) == 2 * 6
     report, tune = ({one.name for one in lift._real(real, inputs, half)} for half in lift.HALVES)
     assert (len(report | tune), report & tune) == (8 + 3, set())
 
 
 def test_a_lift_trial_learns_from_its_arm_and_caches_its_samples(real, cache):
     setting = lift.LiftConfig(arms.Budget(3, 0, 0), "sandbox", "report", seeds=1, steps=40)
-    (trained,), (untrained,) = (lift.trial(real, "cut_paste", replace(setting, steps=steps)) for steps in (40, 1))
+    (trained,), (untrained,) = (lift.trial(real, "best", replace(setting, steps=steps)) for steps in (40, 1))
     assert trained > max(80, untrained + 20)
     assert len(list(cache.iterdir())) == 1
 

@@ -116,7 +116,7 @@ class SynthesizeDefects(io.ComfyNode):
         if targets:
             settings = settings.changed(shape="masks")
         checkpoint = sockets.checkpoint(model, clip, vae)
-        job = Job(inputs, method_choice.chosen_method(checkpoint, **choice), settings)
+        job = Job(inputs, method_choice.chosen_method(checkpoint, **choice), settings, photos_in_turn=True)
 
         images = torch.empty(count, height, width, channels)
         labels = torch.empty(count, height, width)

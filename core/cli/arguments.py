@@ -47,7 +47,7 @@ def _add_generate(parser: ArgumentParser) -> None:
     add("--references", type=_amount, metavar="N", help="Real defects of each type, or a share: 1/3. Default: all.")
     add("--defect", type=Path, metavar="PHOTO", help="One photo of a real defect, in place of a dataset.")
     add("--mask", type=Path, help="That defect, white on black or as a LabelMe file.")
-    add("--good", type=Path, metavar="PHOTO_OR_FOLDER", help="Good parts, used in turn. Default: the dataset's.")
+    add("--good", type=Path, metavar="PHOTO_OR_FOLDER", help="Good parts, used equally often. Default: the dataset's.")
     add("--name", metavar="WORD", help="A word or two for the defect, where no folder or label names it.")
     add("--masks", type=Path, metavar="MASK_OR_FOLDER", help="Your own target masks. They imply --shape masks.")
     add("--allowed", type=Path, metavar="MASK_OR_FOLDER", help="Where defects may go: on every photo, or by name.")

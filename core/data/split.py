@@ -8,8 +8,8 @@ TRAIN, VAL = "train", "val"
 def splits(digests: Sequence[str], validation: float) -> list[str]:
     """Return `TRAIN` or `VAL` for each photo's digest. Copies of one photo get the same split.
 
-    Photos are used in turn, so the splits are interleaved evenly: even a short job has the first photo for training,
-    and the second for validation.
+    Samples follow the splits in this order, so they are interleaved evenly: even a short job has its first sample for
+    training, and its second for validation.
     """
     sides: dict[str, str] = {}
     held = 0

@@ -53,7 +53,7 @@ class DatasetWriter:
     """Touches the disk only when given a sample, and adds only to a dataset with the same inputs and settings.
 
     `inputs` must have been `checked`. Samples are to be drawn on the writer's own `inputs`, which have the depth that
-    the format keeps, and only on the good photos whose numbers are `usable`.
+    the format keeps, and only on the good photos whose numbers are the keys of `usable`.
     """
 
     def __init__(

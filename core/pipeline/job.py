@@ -1,6 +1,6 @@
 """A job: everything, apart from the model, that decides which samples are made."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -50,21 +50,29 @@ class JobSettings(Settings):
 
 @dataclass(frozen=True)
 class Job:
+    """With `photos_in_turn`, sample 0 is drawn on the first good photo, and so on. Otherwise the order is shuffled."""
+
     inputs: DefectSet
     method: Method[Any]
     settings: JobSettings = field(default_factory=JobSettings)
+    photos_in_turn: bool = False
 
     @cached_property
     def references(self) -> DefectSet:
         """The inputs, with each separate defect of a mask as a real defect of its own. Plans count these."""
         return separated(self.inputs)
 
-    def planner(self, usable: Sequence[int] | None = None) -> Planner:
-        """The planner of this job's samples. `usable` numbers the good photos to draw on, if not all."""
+    def planner(self, usable: Mapping[int, str] | None = None) -> Planner:
+        """The planner of this job's samples. `usable` maps the good photos to draw on to their splits."""
         settings = self.settings
-        boxed = self.method.mask is MaskKind.BOX
         return Planner(
-            self.references, settings.placement, settings.augmentation, seed=settings.seed, boxed=boxed, usable=usable
+            self.references,
+            settings.placement,
+            settings.augmentation,
+            seed=settings.seed,
+            boxed=self.method.mask is MaskKind.BOX,
+            usable=usable,
+            in_turn=self.photos_in_turn,
         )
 
     def setup(self, checkpoint: "Checkpoint | None", progress: Progress | None = None) -> Setup:

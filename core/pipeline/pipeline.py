@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache, reduce
 from itertools import groupby
@@ -68,7 +68,7 @@ class Pipeline:
     """Makes a job's samples in three steps: `prepare`, `run` each share, and finish with `Tally.require_all_made`.
 
     A sample depends only on the job, the model, and its own type and index. So the samples can be shared out freely.
-    `usable` numbers the good photos to draw on, if not all.
+    `usable` maps the number of each good photo to draw on to its split. By default all are used.
     """
 
     def __init__(
@@ -76,7 +76,7 @@ class Pipeline:
         job: Job,
         checkpoint: "Checkpoint | None" = None,
         progress: Progress | None = None,
-        usable: Sequence[int] | None = None,
+        usable: Mapping[int, str] | None = None,
     ) -> None:
         if checkpoint is None and job.method.model is not ModelKind.NONE:
             raise InputError(f"{job.method.name} needs a model. Connect model, clip and vae, or choose another method.")

@@ -2,7 +2,8 @@
 
 import math
 import zlib
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache, lru_cache
@@ -17,6 +18,7 @@ from ..data.augment import Augmentation, Move
 from ..data.masks import fit
 from ..data.photos import Photo
 from ..data.sets import DefectSet
+from ..data.split import TRAIN
 from ..errors import InputError
 from .config import Placement
 from .outline import Outline
@@ -89,6 +91,7 @@ class _Stream(IntEnum):
     REFERENCE = 3
     TYPES = 4
     PHOTOS = 5
+    ORDER = 6
 
 
 class _MovedPhoto(NamedTuple):
@@ -102,7 +105,8 @@ class Planner:
     """Makes plans. A plan depends only on these arguments and its own key, and not on the order of the work.
 
     `inputs` must have been `separated`.
-    Samples take the good photos in turn, or only those whose numbers are `usable`.
+    Samples share out the good photos evenly, or only the `usable` ones, which maps their numbers to their splits.
+    With `in_turn`, and with masks that stay in place, they take the photos in their given order.
     With `boxed`, each target mask is the box round its shape.
     """
 
@@ -114,7 +118,8 @@ class Planner:
         *,
         seed: int = 0,
         boxed: bool = False,
-        usable: Sequence[int] | None = None,
+        usable: Mapping[int, str] | None = None,
+        in_turn: bool = False,
     ) -> None:
         self._inputs = inputs
         self._placement = placement or Placement()
@@ -122,7 +127,10 @@ class Planner:
         self._augmentation = augmentation or Augmentation()
         self._seed = seed
         self._boxed = boxed or self._placement.shape == "box"
-        self._usable = usable or range(len(inputs.good))
+        self._splits = usable or dict.fromkeys(range(len(inputs.good)), TRAIN)
+        self._usable = list(self._splits)
+        self._in_turn = in_turn or self._placement.stays_in_place
+        self._photo_order = cache(self._make_photo_order)
         self._likenesses = cache(self._read_likenesses)
         self._reference = lru_cache(_KEPT_REFERENCES)(self._read_reference)
         self._moved_photo = lru_cache(1)(self._read_moved_photo)
@@ -158,7 +166,7 @@ class Planner:
         photos_skipped = max(0, key.attempt + 1 - _TRIES_ON_FIRST_PHOTO)
         if self._placement.stays_in_place:
             photos_skipped = 0  # the user may have drawn this sample's mask for this very photo
-        return self._usable[(key.number + photos_skipped) % len(self._usable)]
+        return self._photo_order(key.defect)[(key.number + photos_skipped) % len(self._usable)]
 
     def first_reference(self, key: Try) -> int:
         """The number of the real defect that a try draws first. It costs far less than the whole plan."""
@@ -166,6 +174,18 @@ class Planner:
             return 0
         reference, _ = self._shape(key, key.defect, 0)
         return reference
+
+    def _make_photo_order(self, defect: str) -> Sequence[int]:
+        """Shuffle the photos anew for each type, since folders are often sorted by batch or by colour.
+
+        The splits keep their turns, so that even a short job has samples in each.
+        """
+        if self._in_turn:
+            return self._usable
+        waiting: dict[str, list[int]] = defaultdict(list)
+        for number in self._rng(Try(defect, 0), _Stream.ORDER).permutation(self._usable).tolist():
+            waiting[self._splits[number]].append(number)
+        return [waiting[split].pop() for split in self._splits.values()]
 
     def _good_photos(self, key: Try) -> Iterator[int]:
         """A try's own good photo, and then others at random, to share a skipped one's samples."""

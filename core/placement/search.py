@@ -44,6 +44,8 @@ _OTHER_SURFACE = 0.15
 
 _SAME_TONE = 0.05  # how far a surface may be from those under the real defect, and still carry another shape
 
+_SQUASH = 1.12  # the most by which a shape is lengthened as it is narrowed, or the reverse
+
 
 class Failure(Enum):
     NO_ROOM = "the shape does not fit"
@@ -154,7 +156,7 @@ class Search:
         suppleness = 0.2 if self.surroundings.at_an_edge else 1.0
         squash, curve, sway = (suppleness * rng.uniform(-1, 1, 3)).tolist()
         length, width = self.outline.spread.tolist()
-        stretch = size * 1.12 ** torch.tensor([squash, -squash])
+        stretch = size * _SQUASH ** torch.tensor([squash, -squash])
         stretch[1] *= rng.choice([-1.0, 1.0])
         return Warp(stretch, curve=0.1 * curve / length, sway=0.3 * sway * width, wave=1 / width)
 

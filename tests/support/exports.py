@@ -38,7 +38,7 @@ def write(folder, format, labels=LABELS, photos=None):
     with closing(DatasetWriter(folder, inputs, Export(format=format, validation=0.4), "nut")) as writer:
         for index, label in enumerate(labels):
             for kind in TYPES:
-                good = writer.usable[index % len(writer.usable)]
+                good = list(writer.usable)[index % len(writer.usable)]
                 photo = writer.inputs.good[good].read()
                 photo.array[label.numpy()] //= 4
                 writer.add(kind, index, good, photo, {kind: label}, {})

@@ -71,9 +71,11 @@ class Layout:
             raise InputError(f"The types {twins[0]!r} and {twins[1]!r} would share their file names. Rename one.")
 
     @classmethod
-    def usable(cls, splits: Sequence[str]) -> list[int]:
-        """Return the indices of the good photos that samples may be drawn on, given each photo's split."""
-        return [number for number, split in enumerate(splits) if split == VAL or not cls.defects_only_in_validation]
+    def usable(cls, splits: Sequence[str]) -> dict[int, str]:
+        """Return the split of each good photo that samples may be drawn on, by its number, given every photo's."""
+        return {
+            number: split for number, split in enumerate(splits) if split == VAL or not cls.defects_only_in_validation
+        }
 
     def stem(self, defect: str, index: int) -> str:
         """Return a sample's file name without its extension. It names the type only if there are several."""

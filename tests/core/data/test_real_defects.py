@@ -58,7 +58,7 @@ def write(folder, inputs, indexes, format="plain", augmentation=None, record=Non
     writer = DatasetWriter(folder, inputs, Export(format=format, **export), "nut", augmentation)
     with closing(writer):
         for index in indexes:
-            number = writer.usable[index % len(writer.usable)]
+            number = list(writer.usable)[index % len(writer.usable)]
             labels = {"pit": PIT, "cut": CUT} if index % 3 == 0 else {"pit": PIT}
             writer.add("pit", index, number, writer.inputs.good[number].read(), labels, record or {})
     return writer

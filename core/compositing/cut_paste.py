@@ -18,6 +18,7 @@ from ..placement.raster import Raster, grown, nearest_inside, pixel_centres
 from ..placement.search import TargetMask
 from ..settings import Settings, setting
 from .matte import grain, matte
+from .recolouring import part_colour, recoloured
 from .relighting import Tones, inpaint_smoothly, relit
 from .two_tone import TwoTones
 
@@ -75,6 +76,7 @@ class SourcePatch:
         self.contrast = float((pixels - surface)[inside].abs().amax(1).mean())
         """The defect's mean difference from its surface, in the channel that differs most."""
         self._tones = Tones.around(pixels, inside)
+        self._part_colour = part_colour(pixels, inside)
         self._grain = grain(pixels, inside)
         self._two_tones = TwoTones.of(pixels)
         self._inside = inside.numpy()
@@ -95,7 +97,8 @@ class SourcePatch:
         mask = target.within((rows, columns))
         original = rgb(pixels)[near]
 
-        defect, old_surface = self._warped(target, (rows, columns), mask)
+        colours = self._part_colour, part_colour(original, mask)
+        defect, old_surface = (recoloured(one, *colours) for one in self._warped(target, (rows, columns), mask))
         change = relit(defect, old_surface, self._tones, original, mask) - original
         opacity = matte(change, mask, math.hypot(self._grain, grain(original, mask)))
         # The tint follows the defect, so that it draws no outline round a faint rim.

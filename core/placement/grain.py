@@ -7,13 +7,17 @@ from torch import Tensor
 
 from ..data.photos import Box, Photo, rgb
 
-_COHERENT = 0.9  # the least agreement, from 0 to 1, among a surface's gradients for it to have a direction
+# How well a surface's gradients must agree, from 0 to 1, for its grain to be clear, marked or faint.
+CLEAR = 0.9
+MARKED = 0.65
+FAINT = 0.2
+
 _SMOOTH = (2 / 255) ** 2  # a gentle slope of light is no grain
 _MAX_SIDE = 512
 
 
-def grain_angle(photo: Photo, box: Box, hidden: Tensor | None = None) -> float | None:
-    """The angle of the grain in one box of a photo, by its structure tensor, or None if it has no clear one.
+def grain_angle(photo: Photo, box: Box, hidden: Tensor | None = None, least: float = CLEAR) -> float | None:
+    """The angle of the grain in one box of a photo, by its structure tensor, or None if it is under `least`.
 
     Pixels that `hidden`, a mask on that box, marks are left out.
     """
@@ -24,9 +28,15 @@ def grain_angle(photo: Photo, box: Box, hidden: Tensor | None = None) -> float |
     if hidden is not None:
         shown = ~hidden[::stride, ::stride]
         across, down = across[shown], down[shown]
+    if not across.numel():
+        return None
+    # A few strong edges, such as the part's outline, must not outweigh its whole surface.
+    magnitude = across.hypot(down)
+    weight = (magnitude.flatten().quantile(0.9) / magnitude.clamp(min=1e-6)).clamp(max=1)
+    across, down = weight * across, weight * down
     cos = float((down**2 - across**2).mean())
     sin = float((2 * down * across).mean())
     energy = float((down**2 + across**2).mean())
-    if not math.hypot(cos, sin) > _COHERENT * (energy + _SMOOTH):
+    if not math.hypot(cos, sin) > least * (energy + _SMOOTH):
         return None
     return math.atan2(sin, cos) / 2

@@ -204,7 +204,7 @@ class Planner:
         return [key.defect, *(choices[number] for number in rng.integers(len(choices), size=count - 1))]
 
     def _targets(self, key: Try, move: Move, moved: _MovedPhoto) -> list[Target] | str:
-        """Place all of a try's defects on one photo, or say why that failed."""
+        """Place a try's defects on one photo, or say why that failed."""
         targets: list[Target] = []
         types = self._types(key)
         for position, defect in enumerate(types):
@@ -216,6 +216,8 @@ class Planner:
             else:
                 mask = self._search(surroundings, outline, moved, [target.mask for target in targets], rng)
             if isinstance(mask, Failure):
+                if 0 < self._placement.min_per_image <= len(targets):
+                    break  # the photo is full, and holds enough
                 # Running out of places is the likeliest reason why a further defect finds none.
                 failure = Failure.NO_ROOM if targets else mask
                 return self._explain(failure, defect, surroundings.outline, len(types), moved)

@@ -16,7 +16,6 @@ from ..data.instances import GAP
 from ..data.masks import bounding_box, bounds, box_of
 from ..data.photos import Box, Photo, rgb
 from .config import Placement
-from .grain import grain_angle
 from .outline import Outline, Warp, turned
 from .places import Place, PlaceFinder
 from .raster import Raster, grown, onto, piece_areas, whole
@@ -176,9 +175,9 @@ class Search:
     @cached_property
     def _grain(self) -> float | None:
         """The angle of the good photo's grain, if the real defect has an angle to keep to it."""
-        if self.surroundings.grain is None or self.placement.where != "same_place" or self.boxed:
+        if self.placement.where != "same_place" or self.boxed:
             return None
-        return grain_angle(self.photo, whole(self.photo.size))
+        return self.surroundings.grain_of(self.photo)
 
     def _turns(self, rng: Generator) -> list[float]:
         """Turns that are spread evenly over the allowed range, from a random start."""

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..data.photos import Box, Photo, rgb
 from .contacts import Contacts
-from .grain import grain_angle
+from .grain import CLEAR, FAINT, MARKED, grain_angle
 from .outline import Outline, pick_points
 from .raster import Raster, frame_depth, grown, onto, whole
 
@@ -25,6 +25,9 @@ _MAX_BAND_SHARE = 0.07  # of the photo's side
 _MIN_BAND_CELLS = 3
 _MAX_POINTS = 600
 _AT_FRAME = 0.2  # a defect belongs at the photo's edge if this share of its band lies beyond it
+_ALONG_FRAME = 0.3  # and so does one that all lies within this share of its own length from the edge
+_LONG = 0.15  # of the photo's side
+_PARALLEL = math.radians(6)
 _HALO = 0.08  # what differs this much from the surface further out may be a part of the defect
 _CONTACT_SHARE = 0.35  # of the band's width
 
@@ -95,7 +98,10 @@ class Surroundings:
         self._extent = self._with_halo()
         self._defects = defects | onto(*self._extent, whole(photo.size))
         edge = self.outline.pose.forward(self.outline.edge)
-        self.touches_frame = bool(frame_depth(edge, photo.size).min() < 2)
+        depths = frame_depth(edge, photo.size)
+        self._length = float(self.outline.edge[:, 0].max() - self.outline.edge[:, 0].min())
+        self.touches_frame = bool(depths.min() < 2)
+        self._runs_along_frame = bool(depths.max() < _ALONG_FRAME * self._length)
         self.contacts = Contacts.of(photo, self.outline, defects, max(2.0, _CONTACT_SHARE * self.band))
         self.own_residual: float | None = None
         """How well the band recurs elsewhere on its own photo. A search fills this in when it first needs it."""
@@ -104,11 +110,30 @@ class Surroundings:
 
     @cached_property
     def grain(self) -> float | None:
-        """The angle of the grain round the defect, if it lies on one surface that has a clear grain."""
+        """The angle of the grain to which the defect keeps its own angle, if there is one."""
+        if self._followed_grain is not None:
+            return self._followed_grain
         if self.at_an_edge:
             return None
         box = grown(self.outline.box, 4 * self.band, self.photo.size)
         return grain_angle(self.photo, box, torch.from_numpy(ndimage.maximum_filter(self._defects[box].numpy(), 7)))
+
+    @cached_property
+    def _followed_grain(self) -> float | None:
+        """The angle of the photo's grain, however faint, if a long defect runs along it. That is seldom by chance."""
+        if self.contacts or self._length < _LONG * max(self.photo.size):
+            return None
+        own = grain_angle(self.photo, self.outline.box, ~self.outline.mask, MARKED)
+        photos = grain_angle(self.photo, whole(self.photo.size), self._defects, FAINT)
+        if own is None or photos is None or abs(math.sin(own - photos)) > math.sin(_PARALLEL):
+            return None
+        return photos
+
+    def grain_of(self, photo: Photo) -> float | None:
+        """The angle of the grain on a good photo that a new defect must keep its angle to, if there is one."""
+        if self.grain is None:
+            return None
+        return grain_angle(photo, whole(photo.size), least=CLEAR if self._followed_grain is None else 0.0)
 
     @cached_property
     def at_an_edge(self) -> bool:
@@ -165,11 +190,21 @@ class Surroundings:
         in_frame = frame_depth(points, self.photo.size) > 0
         at_frame = weights[~in_frame].sum() > _AT_FRAME * weights.sum()
         beyond_frame = pick_points(points[~in_frame], _MAX_POINTS // 6 if at_frame else 0)
+        if self._runs_along_frame and not at_frame:
+            beyond_frame = self._mirrored_beyond_frame()
         chosen = pick_points(torch.column_stack([points, weights])[in_frame], _MAX_POINTS)
         points, weights = chosen[:, :2], chosen[:, 2]
         to_own_frame = self.outline.pose.backward
         values = surface.at(points[None])[:, 0]
         return Template(to_own_frame(points), values, _balanced(weights, values[0]), to_own_frame(beyond_frame))
+
+    def _mirrored_beyond_frame(self) -> Tensor:
+        """The defect's mirror image in the nearest edge of the photo. A place is near an edge if that stays outside."""
+        points = pick_points(self.outline.pose.forward(self.outline.edge), _MAX_POINTS // 6).clone()
+        edges = [(axis, end) for axis in (0, 1) for end in (0, self.photo.size[axis])]
+        axis, end = min(edges, key=lambda edge: float((points[:, edge[0]] - edge[1]).abs().mean()))
+        points[:, axis] = 2 * end - points[:, axis]
+        return points
 
 
 def _balanced(weights: Tensor, brightness: Tensor) -> Tensor:

@@ -24,11 +24,11 @@ def contents(folder):
 
 
 def paste_job(reference, mask, good, allowed=None, **settings):
-    """A job that pastes the type "flaw". The pictures are tensors, and `settings` may be the job's or the method's."""
+    """A job that pastes the type "flaw" on good tensors in turn. `settings` may be the job's or the method's."""
     inputs = DefectSet({"flaw": memory.real_defects([reference], [mask], Photo.of)}, memory.good_photos(good, Photo.of))
     if allowed is not None:
         inputs = inputs.within(memory.mask_files([allowed], "region")[0])
-    return Job(inputs, Paste(Paste.defaults().taking(settings)), JobSettings().taking(settings))
+    return Job(inputs, Paste(Paste.defaults().taking(settings)), JobSettings().taking(settings), photos_in_turn=True)
 
 
 def samples_of(job, count):

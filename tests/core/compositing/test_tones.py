@@ -64,3 +64,14 @@ def test_strength_scales_the_difference_within_its_range_and_leaves_the_label():
     assert 0.29 < factors.min() < factors.max() - 0.1 < 0.61
     with pytest.raises(InputError, match="min_strength is above max_strength"):
         paste_job(*photos, min_strength=2)
+
+
+@pytest.mark.parametrize(
+    ("flaw", "expected"), [([0.1, 0.15, 0.4], 0), ([0.2, 0.7, 0.2], 1)], ids=["own material", "green paint"]
+)
+def test_on_a_part_of_another_colour_only_its_own_material_changes_hue(flaw, expected):
+    blue, red = torch.tensor([0.35, 0.45, 0.8]), torch.tensor([0.8, 0.4, 0.4])
+    mark = RADIUS < 12
+    reference = torch.where(mark[..., None], torch.tensor(flaw), blue) + grain(0)
+    for sample in samples_of(paste_job(reference, mark, [red + grain(1)], **EXACT), 2):
+        assert sample.photo.pixels()[sample.label].median(0).values.argmax() == expected

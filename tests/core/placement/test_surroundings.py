@@ -1,5 +1,7 @@
 """Defects that are only right in one kind of place, on drawn parts: boards, gears, brushes and textures."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -108,7 +110,8 @@ def test_a_worn_tip_on_a_gear_goes_to_the_tips_of_other_teeth():
     chip = gear(0) & box(SIZE, 100, 210, 40, 12)
     job = paste_job(torch.where(chip[..., None], 0.95, grey(gear(0), 0.55)), chip, [grey(gear(0.2), 0.55)])
     centres = [sample.label.nonzero().float().mean(0) - 119.5 for sample in samples_of(job, 8)]
-    assert all(88 < centre.norm() < 100 for centre in centres)
+    # The tips lie at 100. One photo cannot say whether this mark, 10 px deep, replaces a tip or sticks out past it.
+    assert all(abs(centre.norm() - 100) < 7 for centre in centres)
     assert len({round(float(9 * (torch.atan2(*centre) + 0.2) / (2 * torch.pi))) for centre in centres}) >= 3
 
 
@@ -181,3 +184,37 @@ def test_the_fft_gives_the_cost_that_sampling_gives(seed, angle):
     row, column = seed % 64, seed % 80
     there = matching.costs_at(template, surface, offsets + torch.tensor([row, column]) + 0.5, none, photo.size)
     assert float(everywhere.total[0, row, column]) == pytest.approx(float(there.total), abs=1e-5)
+
+
+def test_a_sliver_that_runs_along_the_frame_stays_at_the_frame():
+    size = 160, 160
+    sliver = box(size, 50, 150, 50, 3)
+    plain = [speckle(size, seed, channels=1, level=0.6, spread=0.02) for seed in (0, 1)]
+    for sample in samples_of(paste_job(plain[0] - 0.3 * sliver[..., None], sliver, plain[1:]), 6):
+        points = sample.label.nonzero()
+        assert torch.minimum(points, 159 - points).amin(1).float().mean() < 25
+
+
+def test_a_long_scratch_along_a_faint_grain_follows_the_grain_of_its_new_photo():
+    size = 160, 160
+
+    def brushed(seed):
+        streaks = speckle((1, 160), seed, channels=1, level=0, spread=0.09)
+        return streaks + speckle(size, seed, channels=1, level=0.5, spread=0.12)
+
+    scratch = box(size, 50, 80, 60, 2)
+    job = paste_job(brushed(0) + 0.4 * scratch[..., None], scratch, [brushed(1).transpose(0, 1)])
+    for sample in samples_of(job, 6):
+        down, across = sample.label.nonzero().float().std(0)
+        assert across > 3 * down
+
+
+def test_a_short_job_draws_on_the_whole_folder_and_keeps_the_splits_in_turn():
+    size = 32, 32
+    photos = [speckle(size, seed) for seed in range(40)]
+    splits = {number: "val" if number % 5 == 1 else "train" for number in range(40)}
+    planner = replace(paste_job(photos[0], box(size, 9, 9, 5, 5), photos), photos_in_turn=False).planner(splits)
+    order = [planner.good_photo(Try("flaw", number)) for number in range(40)]
+    assert sorted(order) == list(splits)
+    assert max(order[:10]) > 25
+    assert [splits[number] for number in order] == list(splits.values())

@@ -13,6 +13,7 @@ from .focus import Window
 _OPAQUE = 0.3  # a change this strong hides the surface's own fine texture
 _MAX_FADE = 6.0  # pixels over which a change fades in
 _STRAY = 6 / 255  # a model changes this much where it draws nothing
+_ONE_SIGN = 0.8  # a change has one sign if its sum is this share of the sum of its magnitudes
 
 
 def paste_back(
@@ -35,12 +36,7 @@ def paste_back(
     original = rgb(photo)[box]
     inside = mask[box]
 
-    drawn_contrast = float(change[inside].abs().amax(1).mean())
-    if _STRAY < drawn_contrast < contrast:
-        # A line finer than the model can draw comes out as a wide, pale band. Gather that back into the mask.
-        gathered_contrast = _total_change(difference, window_mask, window) / int(inside.sum())
-        gain = min(gathered_contrast, contrast) / drawn_contrast
-        change = change * max(gain, 1)
+    change = change + _smeared_away(change[inside], difference, window_mask, window, contrast)
 
     # The stronger the change, the more it hides of the photo's texture that is too fine for the window.
     fine_texture = original - coarse
@@ -54,12 +50,26 @@ def paste_back(
     return pixels
 
 
-def _total_change(difference: Tensor, window_mask: Tensor, window: Window) -> float:
-    """Return the size of the change in and near the mask, summed over the photo's pixels and not the window's."""
+def _smeared_away(drawn: Tensor, difference: Tensor, window_mask: Tensor, window: Window, contrast: float) -> Tensor:
+    """Return the colour that a thin line lacks because the model drew it as a wide, pale band.
+
+    `drawn` is the (pixels, 3) change under the mask. Only a band that has one sign, in the mask and beside it, counts.
+    Redrawn texture has both signs, so it is not made stronger.
+    """
+    shift = drawn.mean(0)
+    channel = int(shift.abs().argmax())
+    shift_size = float(shift[channel].abs())
+    if not _STRAY < shift_size < contrast:
+        return torch.zeros(3)
     reach = min(window_mask.shape) // 32
     near = ndimage.maximum_filter(window_mask.numpy(), 2 * reach + 1)
-    total = float(difference[near].abs().amax(1).sum())
-    return total * window.height * window.width / window_mask.numel()
+    band = difference[near][:, channel]
+    if band.sum().abs() < _ONE_SIGN * band.abs().sum():
+        return torch.zeros(3)
+    pixel_area = window.height * window.width / window_mask.numel()
+    gathered = float(band.sum()) * pixel_area / len(drawn)
+    gain = min(gathered / float(shift[channel]), contrast / shift_size)
+    return shift * max(gain - 1, 0)
 
 
 def _drift(difference: Tensor, mask: Tensor) -> Tensor:

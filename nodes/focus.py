@@ -38,7 +38,7 @@ class MaskToBox(io.ComfyNode):
 
 class FocusOnDefect(io.ComfyNode):
     """The zoom makes the defect fill 8% of a square window. It is lowered until the defect fits at any turn, and never
-    goes past one latent cell for each photo pixel. With `focus` off, the whole frame is scaled to the model's area
+    goes past 4 window pixels for each photo pixel. With `focus` off, the whole frame is scaled to the model's area
     and keeps its shape.
 
     Windows snap to a grid of a quarter of their side, so nearby masks share one. A window with a `match` zooms

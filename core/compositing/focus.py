@@ -17,6 +17,9 @@ from ..placement.raster import Raster, pixel_centres
 MAX_GROWTH = 1.15
 """A target may be this many times as large as the reference, and still fit the window at every angle."""
 
+MAX_ZOOM = 4
+"""The most window pixels for each pixel of the photo. SD 1.5's autoencoder keeps an 8 px defect at this zoom."""
+
 _DEFECT_SHARE = 0.08  # of the window's area, where the other limits allow it
 _GRID = 4  # window positions per window side
 
@@ -129,7 +132,7 @@ def zoom_for(mask: Tensor, side: int, cell: int, *, focus: bool = True, factor: 
     top, left, bottom, right = bounds(mask)
     wanted_span = min(math.sqrt(int(mask.count_nonzero()) / _DEFECT_SHARE), max(height, width))
     span_to_fit = MAX_GROWTH * math.hypot(bottom - top, right - left) + 4
-    least_span = side / cell  # at most one latent cell for each pixel of the photo
+    least_span = side / min(cell, MAX_ZOOM)
     return Zoom((side, side), math.ceil(max(wanted_span, span_to_fit, least_span)))
 
 

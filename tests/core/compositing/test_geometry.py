@@ -51,9 +51,9 @@ def test_a_photo_and_its_mask_stay_aligned_in_the_window(mask, focus):
     assert not (bright & inside & ~torch.from_numpy(ndimage.binary_dilation(window.crop_mask(mask)))).any()
 
 
-def test_a_tiny_defect_covers_several_cells():
+def test_a_tiny_defect_covers_several_cells_at_the_highest_zoom():
     mask = box((2048, 2448), 1000, 2000, 4, 4)
-    assert touched(window_for(mask, zoom_for(mask, 512, 8)).crop_mask(mask), (64, 64)).sum() == 16
+    assert touched(window_for(mask, zoom_for(mask, 512, 8)).crop_mask(mask), (64, 64)).sum() == 4
 
 
 def test_nearby_masks_share_a_window():

@@ -1,6 +1,5 @@
 """Check Labels, Contact Sheet and Save Dataset, for samples that are in the graph."""
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from functools import cache
@@ -13,14 +12,16 @@ from torch import Tensor
 from ..core.comfy import directories
 from ..core.comfy.model import Vae
 from ..core.comfy.sampling import through_vae
-from ..core.compositing import check
+from ..core.compositing import check, verdict
+from ..core.compositing.cut_paste import SourcePatch
 from ..core.data import memory, sheet
 from ..core.data.folders import DEFAULT_NAME
 from ..core.data.photos import Photo, is_grey, rgb
-from ..core.data.sets import DefectSet, checked, digest
+from ..core.data.sets import DefectSet, checked, digest, require_defect
 from ..core.data.writer import DatasetWriter, Export
 from ..core.errors import InputError
 from ..core.pipeline.job import JobSettings
+from ..core.pipeline.tally import Tally
 from . import sockets, widgets
 
 
@@ -52,9 +53,21 @@ def _with_channels_of(good: Tensor, image: Tensor) -> Tensor:
     return torch.cat([rgb(image), good[..., 3:]], dim=2)[..., : good.shape[2]]
 
 
+def _reference_check(defect_photo: Tensor | None, defect_mask: Tensor | None) -> verdict.ReferenceCheck | None:
+    if defect_photo is None and defect_mask is None:
+        return None
+    if defect_photo is None or defect_mask is None:
+        raise InputError("The real defect needs both defect_photo and defect_mask. Connect both, or neither.")
+    real = sockets.one_image(defect_photo, "defect_photo")
+    mask = sockets.one_mask(defect_mask, "defect_mask", real)
+    require_defect(mask, "The defect's mask")
+    photo = Photo.exact(real)
+    return verdict.ReferenceCheck(photo, mask, SourcePatch(photo, mask).contrast)
+
+
 class CheckLabels(io.ComfyNode):
-    """It [checks](placing.md#checking-labels) results from any sampler. A change that spills over a label joins it, and
-    one elsewhere is undone.
+    """It [checks](checking.md) results from any sampler. A change that spills over a label joins it, and one elsewhere
+    is undone. Connect the real defect to keep only changes towards it, as Generate Dataset does.
     """
 
     @classmethod
@@ -72,32 +85,49 @@ class CheckLabels(io.ComfyNode):
                     optional=True,
                     tooltip="Connect it if whole images went through it: its own error is no defect.",
                 ),
+                io.Image.Input(
+                    "defect_photo", optional=True, tooltip="The real defect. Only changes towards it are then kept."
+                ),
+                io.Mask.Input("defect_mask", optional=True, tooltip="The defect on that photo."),
             ],
             outputs=[
                 io.Image.Output(
                     display_name="images", tooltip="Those kept. Outside its label, each is its good photo."
                 ),
                 io.Mask.Output(display_name="labels", tooltip="1 where an image differs from its good photo."),
-                io.String.Output(display_name="report", tooltip="How many were rejected, and why."),
+                io.String.Output(display_name="report", tooltip="Which check ran, and what it rejected."),
             ],
         )
 
     @classmethod
-    def execute(cls, images: Tensor, labels: Tensor, good_photos: Tensor, vae: Vae | None = None) -> io.NodeOutput:
+    def execute(
+        cls,
+        images: Tensor,
+        labels: Tensor,
+        good_photos: Tensor,
+        vae: Vae | None = None,
+        defect_photo: Tensor | None = None,
+        defect_mask: Tensor | None = None,
+    ) -> io.NodeOutput:
+        reference = _reference_check(defect_photo, defect_mask)
         good = good_photos.float().cpu()
         untouched = cache(lambda number: None if vae is None else through_vae(vae, rgb(good[number])))
         kept = []
-        rejected: Counter[str] = Counter()
+        tally = Tally()
         for image, label, number in _samples(images, labels, good):
-            outcome = check.check(good[number], _with_channels_of(good[number], image), label, untouched(number))
+            result = _with_channels_of(good[number], image)
+            outcome = verdict.of_any_result(good[number], result, label, untouched(number), reference)
             if isinstance(outcome, str):
-                rejected[outcome] += 1
+                tally.rejected[outcome] += 1
             else:
                 kept.append(outcome)
-        report = f"Kept {len(kept)} of {len(images)}. {check.tally(rejected)}"
+        tally.count_resemblances((DEFAULT_NAME, one.resemblance) for one in kept if one.resemblance)
+        kind = verdict.CheckKind.VISIBILITY if reference is None else verdict.CheckKind.REFERENCE
+        report = f"Kept {len(kept)} of {len(images)}. {check.tally(tally.rejected)} {tally.findings(kind)}"
         if not kept:
             raise InputError(f"{report} Try another seed or mask, and check that these are the right good photos.")
-        pixels, masks = (torch.stack(column) for column in zip(*kept, strict=True))
+        pixels = torch.stack([one.pixels for one in kept])
+        masks = torch.stack([one.label for one in kept])
         return io.NodeOutput(pixels, masks.float(), report, ui=ui.PreviewText(report))
 
 

@@ -11,6 +11,7 @@ from kornia.filters import gaussian_blur2d
 from scipy import ndimage
 from torch import Tensor
 
+from ..data.instances import GAP
 from ..data.masks import box_of
 from ..data.photos import rgb
 from ..placement.raster import grown, piece_areas
@@ -23,6 +24,7 @@ NO_ROOM = "no room on the part"
 NO_CHANGE = "no visible defect"
 TOO_SMALL = "too little of the mask changed"
 TOO_FAINT = "too faint"
+NOT_THE_DEFECT = "not like the real defect"
 ONLY_REDRAWN = "the surface was only redrawn"
 OTHER_PHOTO = "not drawn on any of the good photos"
 
@@ -35,6 +37,8 @@ _SMOOTHING = 1.5  # the standard deviation, in pixels, of the blur that comes be
 _GAPS = 16  # a gap is closed if the changed area is this many times as wide
 _BY_CHANCE = 4  # the most pixels in a piece that come out exactly as they were by chance
 _PINHOLE = 0.03  # a hole of up to this share of the changed area is filled
+_CRUMB_AREA = 16  # pixels: a separate piece this small is a crumb, if it is under half of the largest
+_CRUMB_SHARE = 0.02  # a separate piece under this share of the largest is a crumb at any size
 
 
 class Labelled(NamedTuple):
@@ -78,7 +82,7 @@ def refine_mask(good: Tensor, result: Tensor, mask: Tensor, size: Tensor | None 
         changed = _without_gaps(changed)
         untouched_areas = piece_areas(magnitude.numpy() == 0)
         changed &= untouched_areas <= _BY_CHANCE
-        label[box] = torch.from_numpy(changed) & mask[box]
+        label[box] = torch.from_numpy(_without_crumbs(changed & mask[box].numpy()))
     return Labelled(torch.where(label[..., None], result, good), label)
 
 
@@ -93,8 +97,22 @@ def _without_gaps(changed: np.ndarray) -> np.ndarray:
     return closed | pinholes
 
 
+def _without_crumbs(label: np.ndarray) -> np.ndarray:
+    """Return the label without the tiny pieces that lie so far from the rest that they would be instances.
+
+    Pieces are grouped as the exports group them, so the dots and dashes of a thin crack count together.
+    """
+    groups, count = ndimage.label(ndimage.maximum_filter(label, GAP + 1), np.ones((3, 3)))
+    if count < 2:
+        return label
+    areas = np.bincount(groups[label], minlength=count + 1)
+    largest = areas.max()
+    least_area = max(min(_CRUMB_AREA, largest / 2), _CRUMB_SHARE * largest)
+    return label & (areas >= least_area)[groups]
+
+
 def rejection_reason(good: Tensor, sample: Labelled, claimed: Tensor, least: float = VISIBLE) -> str | None:
-    """Return why a sample with a refined mask cannot be trusted to show a defect, or None if it can.
+    """Return why a sample with a refined mask shows no visible change, or None if it shows one.
 
     `claimed` is where the defect was said to be, and `least` is the least mean change that counts as visible.
     """
@@ -103,27 +121,29 @@ def rejection_reason(good: Tensor, sample: Labelled, claimed: Tensor, least: flo
         return NO_CHANGE
     if area < _FILLED * int(claimed.count_nonzero()):
         return TOO_SMALL
+    difference = rgb(sample.pixels)[sample.label] - rgb(good)[sample.label]
+    return TOO_FAINT if _mean_magnitude(difference) < least else None
+
+
+def is_only_redrawn(good: Tensor, sample: Labelled) -> bool:
+    """Return whether a change is only fresh texture, for when there is no real defect to compare it with.
+
+    Fresh texture differs in every pixel, yet has the same tones as before, and the same look from further off.
+    """
     box = box_of(sample.label)
     label = sample.label[box]
     before = rgb(good)[box]
     after = rgb(sample.pixels)[box]
     difference = after - before
-    pixel_change = _mean_magnitude(difference[label])
-    if pixel_change < least:
-        return TOO_FAINT
-
-    # Fresh texture differs in every pixel, yet has the same tones as before, and the same look from further off.
-    step = 1 + area // 20_000
+    step = 1 + int(label.count_nonzero()) // 20_000
     tones_before = before[label][::step].sort(0).values
     tones_after = after[label][::step].sort(0).values
     tone_change = _mean_magnitude(tones_after - tones_before)
-    if tone_change >= least:
-        return None
+    if tone_change >= VISIBLE:
+        return False
     blurred = gaussian_blur2d(difference.permute(2, 0, 1)[None], (17, 17), (2.0, 2.0), border_type="constant")
     blurred_change = _mean_magnitude(blurred[0].permute(1, 2, 0)[label])
-    if tone_change < pixel_change / 4 and blurred_change < pixel_change / 4:
-        return ONLY_REDRAWN
-    return None
+    return bool(max(tone_change, blurred_change) < _mean_magnitude(difference[label]) / 4)
 
 
 def _mean_magnitude(differences: Tensor) -> Tensor:
@@ -131,8 +151,10 @@ def _mean_magnitude(differences: Tensor) -> Tensor:
     return differences.abs().amax(1).mean()
 
 
-def check(good: Tensor, result: Tensor, claimed: Tensor, untouched: Tensor | None = None) -> Labelled | str:
-    """Refine and check the label of a result from any source. Return the sample, or the reason for its rejection.
+def check(
+    good: Tensor, result: Tensor, claimed: Tensor, untouched: Tensor | None = None, least: float = VISIBLE
+) -> Labelled | str:
+    """Refine the label of a result from any source. Return the sample, or why it shows no visible change.
 
     A change that spills over the claimed label joins it, and one that is not connected to it is undone. `untouched` is
     the photo after the VAE alone: if it is given, the VAE's own error does not count as a change.
@@ -145,7 +167,7 @@ def check(good: Tensor, result: Tensor, claimed: Tensor, untouched: Tensor | Non
         return OTHER_PHOTO
     connected = ndimage.binary_propagation(regions & claimed.numpy(), structure=np.ones((3, 3)), mask=regions)
     sample = refine_mask(good, result, torch.from_numpy(connected) | claimed, magnitude)
-    return rejection_reason(good, sample, sample.label) or sample
+    return rejection_reason(good, sample, sample.label, least) or sample
 
 
 def origin(result: Tensor, label: Tensor, good: Sequence[Tensor], turn: int) -> int:

@@ -1,9 +1,12 @@
 """Counting what became of the samples that a job was asked for."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ..compositing import check
+from ..compositing.signature import Resemblance
+from ..compositing.verdict import ALIKE, CheckKind
 from ..errors import InputError
 
 MAX_TRIES = 12
@@ -15,6 +18,7 @@ class Tally:
 
     `rejected` counts tries by their reason, and `no_room` explains the first that found no place.
     `skipped` and `used` hold the type and the name of each good photo that had no place for a try, or had one.
+    `compared` counts each type's new defects that were compared with a reference, and `unlike` those unlike it.
     """
 
     wanted: int = 0
@@ -23,6 +27,8 @@ class Tally:
     no_room: str = ""
     skipped: set[tuple[str, str]] = field(default_factory=set)
     used: set[tuple[str, str]] = field(default_factory=set)
+    compared: Counter[str] = field(default_factory=Counter)
+    unlike: Counter[str] = field(default_factory=Counter)
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(
@@ -32,6 +38,8 @@ class Tally:
             self.no_room or other.no_room,
             self.skipped | other.skipped,
             self.used | other.used,
+            self.compared + other.compared,
+            self.unlike + other.unlike,
         )
 
     def skipped_photos(self) -> dict[str, list[str]]:
@@ -40,6 +48,25 @@ class Tally:
         for defect, name in sorted(self.skipped - self.used):
             by_type.setdefault(defect, []).append(name)
         return by_type
+
+    def count_resemblances(self, kept: Iterable[tuple[str, Resemblance]]) -> None:
+        """Count kept defects, each given with its type, by whether they are like their references."""
+        for defect, resemblance in kept:
+            self.compared[defect] += 1
+            self.unlike[defect] += resemblance.similarity < ALIKE
+
+    def warnings(self) -> list[str]:
+        """Return a sentence for each type that has more defects unlike their references than like them."""
+        return [
+            f"Warning: {unlike} of {self.compared[defect]} samples of {defect!r} are unlike their reference: "
+            "much weaker, much stronger, or of another colour or texture. Look at them before you train on them."
+            for defect, unlike in sorted(self.unlike.items())
+            if 2 * unlike > self.compared[defect]
+        ]
+
+    def findings(self, kind: CheckKind) -> str:
+        """Return the sentences that say which check ran, and any warnings."""
+        return " ".join([kind.value, *self.warnings()])
 
     def require_all_made(self) -> None:
         """Raise an error that says why, if any sample is missing."""

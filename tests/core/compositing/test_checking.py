@@ -8,6 +8,7 @@ from shapes import box, masks, seeds, speckle
 
 from flawsmith.core.comfy.sampling import through_vae
 from flawsmith.core.compositing import check
+from flawsmith.core.compositing.verdict import CheckKind
 from flawsmith.core.errors import InputError
 from flawsmith.nodes import CheckLabels, ContactSheet
 
@@ -44,7 +45,8 @@ def test_samples_with_no_defect_are_dropped_and_counted():
     kept, labels, report = execute(CheckLabels, images=torch.stack(images), labels=CLAIMED.float(), good_photos=rough)
     assert (len(kept), torch.equal(labels[0] > 0, SPOT)) == (1, True)
     reasons = check.NO_CHANGE, check.TOO_FAINT, check.ONLY_REDRAWN, check.OTHER_PHOTO
-    assert report == f"Kept 1 of 5. Rejected 4: {', '.join(f'{reason} (1)' for reason in reasons)}."
+    counts = ", ".join(f"{reason} (1)" for reason in reasons)
+    assert report == f"Kept 1 of 5. Rejected 4: {counts}. {CheckKind.VISIBILITY.value}"
 
 
 def test_the_vaes_own_error_is_no_defect(sandbox):

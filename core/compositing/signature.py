@@ -1,0 +1,104 @@
+"""Describes how the pixels under a mask differ from the surface round it, whatever the mask's angle, size and shape.
+
+The description is a short vector, so a try's progress from the good surface towards a real defect is a projection.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from scipy import ndimage
+from torch import Tensor
+
+from ..data.masks import box_of
+from ..data.photos import Photo, rgb
+from ..placement.raster import grown
+
+Array = NDArray[np.floating]
+
+_RING = 6  # pixels round a mask from which the surface is read
+_QUANTILES = 0.05, 0.25, 0.5, 0.75, 0.95
+_BANDS = 1, 2, 4  # the standard deviations, in pixels, of the blurs that part the texture's bands
+_BAND_WEIGHT = 4  # a band's amplitude is about a quarter of the contrast that makes it
+_DARKEST = 0.25  # added to the surface's luminance, so that noise on a black one is no contrast
+
+# Rows of luminance, red against blue, and green against both.
+_OPPONENTS = np.array([[1, 1, 1], [1.5, 0, -1.5], [-1, 2, -1]], np.float32) / 3
+
+
+class Resemblance(NamedTuple):
+    """How a try's change compares with the change that would have given the real defect.
+
+    `score` is how far it went in that direction: 0 is nowhere, 1 is all the way, and more is further.
+    `cosine` is how much of it was in that direction, from -1 to 1.
+    `similarity` is 1 for the very same change, and falls as it is weaker, stronger or in another direction.
+    """
+
+    score: float
+    cosine: float
+    similarity: float
+
+
+class Signature:
+    """A real defect's tones and texture, against which tries are measured."""
+
+    def __init__(self, photo: Photo, mask: Tensor) -> None:
+        box = grown(box_of(mask), _RING, photo.size)
+        (self._features,) = _features([photo.pixels(box)], mask[box])
+
+    def compare(self, good: Tensor, result: Tensor, label: Tensor, strength: float = 1.0) -> Resemblance:
+        """Measure the change from `good` to `result` under a label that is not empty.
+
+        `strength` is the share of the real defect's contrast that the try was asked to have.
+        """
+        box = grown(box_of(label), _RING, label.shape)
+        before, after = _features([good[box], result[box]], label[box])
+        drawn = after - before
+        wanted = strength * (self._features - before)
+        agreement = float(drawn @ wanted)
+        drawn_energy = float(drawn @ drawn) + 1e-9
+        wanted_energy = float(wanted @ wanted) + 1e-9
+        return Resemblance(
+            score=agreement / wanted_energy,
+            cosine=agreement / (drawn_energy * wanted_energy) ** 0.5,
+            similarity=2 * agreement / (drawn_energy + wanted_energy),
+        )
+
+
+def _features(pictures: list[Tensor], mask: Tensor) -> list[Array]:
+    """Return each picture's features under the mask, as contrasts with the surface that the first has round it."""
+    inside = mask.numpy()
+    colours = [np.tensordot(_OPPONENTS, rgb(picture).numpy(), (1, 2)) for picture in pictures]
+    surface = _surface(colours[0], inside)[:, inside]
+    brightness = surface[0].mean() + _DARKEST
+    features = []
+    for colour in colours:
+        tones = np.quantile(colour[:, inside] - surface, _QUANTILES, axis=1)
+        texture = _BAND_WEIGHT * _band_amplitudes(colour[0], inside)
+        features.append(np.concatenate([tones.ravel(), texture]) / brightness)
+    return features
+
+
+def _band_amplitudes(luminance: Array, inside: NDArray[np.bool_]) -> Array:
+    """Return the mean amplitude under the mask of each difference of Gaussians, from the finest to the coarsest."""
+    blurred = [ndimage.gaussian_filter(luminance, sigma, truncate=3)[inside] for sigma in _BANDS]
+    bands = np.diff([luminance[inside], *blurred], axis=0)
+    return np.abs(bands).mean(1)
+
+
+def _surface(colour: Array, inside: NDArray[np.bool_]) -> Array:
+    """Return (3, H, W) colours continued smoothly from outside the mask, by normalised convolution.
+
+    The pixels next to the mask are left out, since a defect often spills a little over its label.
+    """
+    half_width = float(ndimage.distance_transform_edt(np.pad(inside, 1)).max())
+    sigma = 0.8 * max(half_width, 2)
+    known = np.where(ndimage.binary_dilation(inside), np.float32(1e-4), np.float32(1))
+    weighted = torch.from_numpy(np.concatenate([colour * known, known[None]]))
+    step = max(int(sigma / 2), 1)  # a wide blur is as good on a coarser grid
+    coarse = F.adaptive_avg_pool2d(weighted, (-(-inside.shape[0] // step), -(-inside.shape[1] // step)))
+    blurred = torch.from_numpy(ndimage.gaussian_filter(coarse.numpy(), (0, sigma / step, sigma / step)))
+    means = blurred[:3] / blurred[3]
+    return F.interpolate(means[None], inside.shape, mode="bilinear")[0].numpy()

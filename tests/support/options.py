@@ -8,6 +8,8 @@ def pytest_addoption(parser):
     parser.addoption("--parity-case", type=Path, default=default, help="outputs of the O2MAG authors' code to match")
     parser.addoption("--full-size", action="store_true", help="also run the workflows on a full-size random SD 1.5")
     parser.addoption("--readers", action="store_true", help="also read exports back with anomalib and Ultralytics")
+    parser.addoption("--real-vae", action="store_true", help="also test the check through SD 1.5's own autoencoder")
+    parser.addoption("--photos", type=Path, help="real photos for --real-vae, which otherwise draws its materials")
     parser.addoption("--gpu", action="store_true", help="start the host on a GPU, for test_gpu.py")
 
 

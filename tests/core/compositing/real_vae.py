@@ -1,0 +1,29 @@
+"""SD 1.5's own autoencoder, with its results kept on disk because a pass takes seconds on a CPU."""
+
+import hashlib
+from functools import cache
+
+import torch
+
+from flawsmith.core.comfy.sampling import through_vae
+
+
+@cache
+def _load():
+    import comfy.sd
+    import comfy.utils
+    from huggingface_hub import hf_hub_download
+
+    file = hf_hub_download("stabilityai/sd-vae-ft-mse", "diffusion_pytorch_model.safetensors")
+    return comfy.sd.VAE(sd=comfy.utils.load_torch_file(file), dtype=torch.bfloat16)
+
+
+def autoencode(folder, pixels):
+    """Encode and decode an (H, W, 3) picture, or read the result from the folder."""
+    levels = (pixels * 255).round().byte()
+    file = folder / f"{hashlib.sha256(levels.numpy().tobytes()).hexdigest()}.pt"
+    if not file.exists():
+        unfinished = file.with_suffix(".part")
+        torch.save(through_vae(_load(), levels / 255).half(), unfinished)
+        unfinished.replace(file)
+    return torch.load(file).float()

@@ -70,7 +70,7 @@ class SynthesizeDefects(io.ComfyNode):
             outputs=[
                 io.Image.Output(display_name="images", tooltip="Full-size photos, each with a new defect."),
                 io.Mask.Output(display_name="labels", tooltip="1 where the photo was changed, and 0 elsewhere."),
-                io.String.Output(display_name="report", tooltip="How many tries were rejected, and why."),
+                io.String.Output(display_name="report", tooltip="Which check ran, and what it rejected."),
             ],
         )
 
@@ -124,4 +124,4 @@ class SynthesizeDefects(io.ComfyNode):
         for sample in Pipeline(job, checkpoint, in_editor(model)).samples(sample_ids([defect], indexes), tally):
             images[sample.index] = sample.photo.pixels()
             labels[sample.index] = sample.label
-        return io.NodeOutput(images, labels, check.tally(tally.rejected))
+        return io.NodeOutput(images, labels, f"{check.tally(tally.rejected)} {tally.findings(settings.check_kind)}")

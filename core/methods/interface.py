@@ -76,12 +76,14 @@ class MethodOutput(NamedTuple):
     """A drawn defect: the `pixels` of one `box` of the photo, and the `mask` in that box where the defect should be.
 
     `contrast` is how far the real defect differs from its surface, which tells the check how faint is too faint.
+    `strength` is the share of that contrast that this defect was meant to have.
     """
 
     box: Box
     pixels: Tensor
     mask: Tensor
     contrast: float
+    strength: float = 1.0
 
 
 class Generator(ABC):

@@ -27,6 +27,7 @@ class Summary:
     """What a job did: it `made` some samples and found others `existing`. `rejected` counts tries by their reason.
 
     `real` is the number of real images that the dataset holds for training.
+    `findings` says which check ran, and warns of any type whose samples are unlike its references.
     """
 
     folder: Path
@@ -34,6 +35,7 @@ class Summary:
     existing: int
     rejected: Mapping[str, int]
     real: int = 0
+    findings: str = ""
 
     @property
     def contact_sheet(self) -> Path:
@@ -43,7 +45,7 @@ class Summary:
         text = f"Made {self.made} {'sample' if self.made == 1 else 'samples'}"
         if self.existing:
             text += f"; {self.existing} {'was' if self.existing == 1 else 'were'} there already"
-        text += f". {check.tally(Counter(self.rejected))}"
+        text += f". {check.tally(Counter(self.rejected))} {self.findings}"
         if self.real:
             text += f" The dataset also holds {self.real} real {'image' if self.real == 1 else 'images'} for training."
         return text
@@ -135,4 +137,7 @@ class DatasetJob:
         self._writer.close()
         total = sum(tallies, Tally())
         total.require_all_made()
-        return Summary(self._writer.folder, total.made, self._existing, total.rejected, self._writer.real_count())
+        findings = total.findings(self._pipeline.job.settings.check_kind)
+        return Summary(
+            self._writer.folder, total.made, self._existing, total.rejected, self._writer.real_count(), findings
+        )

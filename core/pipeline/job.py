@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import field_validator
 
 from ..compositing.strength import Strength
+from ..compositing.verdict import CheckKind
 from ..data.augment import Augmentation
 from ..data.sets import DefectSet
 from ..methods import method_named
@@ -39,8 +40,14 @@ class JobSettings(Settings):
     augmentation: Augmentation = group(Augmentation())
     strength: Strength = group(Strength())
     check: bool = setting(
-        True, "Fit each label to what changed, and try again where no defect shows. Off labels with the target mask."
+        True,
+        "Fit each label to what changed, and try again unless that is like the real defect. "
+        "Off labels with the target mask.",
     )
+
+    @property
+    def check_kind(self) -> CheckKind:
+        return CheckKind.REFERENCE if self.check else CheckKind.NONE
 
     @field_validator("object")
     @classmethod

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 
 from ..compositing import check
+from ..compositing.signature import Resemblance
+from ..compositing.verdict import ReferenceCheck, scores_record
 from ..data.augment import Move
 from ..data.photos import Box, Photo
 from ..data.recompress import recompressed
@@ -31,7 +33,7 @@ if TYPE_CHECKING:
 
 _PROBE_PHOTOS = 96  # the most looks at good photos that are spent on learning whether a type can be drawn
 _BLOCK = 1024  # samples are reordered only within blocks, so a job that is stopped has about as many of each type
-_FAINTEST = 3 / 255
+_KEPT_CHECKS = 256
 
 
 class SampleId(NamedTuple):
@@ -57,6 +59,13 @@ class Sample:
     def label(self) -> Tensor:
         """Every defect of the sample, whatever its type."""
         return reduce(torch.logical_or, self.labels.values())
+
+
+class _Checked(NamedTuple):
+    """A drawn defect with its final label, and how it compares with the real one if the check is on."""
+
+    output: MethodOutput
+    resemblance: Resemblance | None = None
 
 
 def sample_ids(defects: Iterable[str], indexes: Iterable[int]) -> list[SampleId]:
@@ -85,6 +94,7 @@ class Pipeline:
         self._progress = progress or Progress()
         self._can_be_drawn = cache(self._probe)
         self.generator = job.method.start(job.setup(checkpoint, self._progress))
+        self._check = lru_cache(_KEPT_CHECKS)(self._read_check)
 
     def samples(self, wanted: Sequence[SampleId], tally: Tally | None = None) -> Iterator[Sample]:
         """Take all three steps, with the whole job as one share."""
@@ -184,25 +194,33 @@ class Pipeline:
             if isinstance(outcome, str):
                 tries.reject(plan.key, outcome)
             else:
-                yield self._assemble(plan, outcome, tries.keep(plan.key))
+                types = [target.defect for target in plan.targets]
+                resemblances = [one.resemblance for one in outcome if one.resemblance]
+                tries.tally.count_resemblances(zip(types, resemblances, strict=self.job.settings.check))
+                sample = self._assemble(plan, [one.output for one in outcome], tries.keep(plan.key))
+                yield replace(sample, record=sample.record | scores_record(resemblances))
 
-    def _draw(self, plans: Sequence[Plan]) -> Iterator[list[MethodOutput] | str]:
+    def _draw(self, plans: Sequence[Plan]) -> Iterator[list[_Checked] | str]:
         """Yield each plan's labelled defects or, if one is rejected, the reason."""
         outputs = iter(self.generator.draw([request for plan in plans for request in requests_for(plan)]))
         for plan in plans:
-            labelled = [self._label(plan.photo, next(outputs)) for _ in plan.targets]
+            labelled = [self._label(request, next(outputs)) for request in requests_for(plan)]
             reasons = [one for one in labelled if isinstance(one, str)]
             yield reasons[0] if reasons else [one for one in labelled if not isinstance(one, str)]
 
-    def _label(self, photo: Photo, output: MethodOutput) -> MethodOutput | str:
-        """Fit one defect's mask to what really changed, or return the reason for rejecting it."""
+    def _label(self, request: Request, output: MethodOutput) -> _Checked | str:
+        """Fit one defect's mask to what really changed and compare it with the real one, or say why it is rejected."""
         if not self.job.settings.check:
-            return output if output.mask.any() else check.NO_CHANGE
-        good = photo.pixels(output.box)
-        refined = check.refine_mask(good, output.pixels, output.mask)
-        least_change = min(max(output.contrast / 2, _FAINTEST), check.VISIBLE)
-        reason = check.rejection_reason(good, refined, output.mask, least_change)
-        return reason or output._replace(pixels=refined.pixels, mask=refined.label)
+            return _Checked(output) if output.mask.any() else check.NO_CHANGE
+        good = request.photo.pixels(output.box)
+        reference = self._check(request.defect, request.reference, output.contrast)
+        kept = reference.of_try(good, output.pixels, output.mask, output.strength)
+        if isinstance(kept, str):
+            return kept
+        return _Checked(output._replace(pixels=kept.pixels, mask=kept.label), kept.resemblance)
+
+    def _read_check(self, defect: str, reference: int, contrast: float) -> ReferenceCheck:
+        return ReferenceCheck(*self.job.references.defects[defect][reference].read(), contrast)
 
     def _assemble(self, plan: Plan, defects: Sequence[MethodOutput], rejected: list[str]) -> Sample:
         """Copy each defect's labelled pixels, and no others, into the good photo."""

@@ -34,7 +34,7 @@ class PasteGenerator(Generator):
         box = self.region(request)
         jitter = self._config.jitter.draw(np.random.default_rng(request.seed))
         pixels = patch.pasted(request.photo, box, request.target, jitter)
-        return MethodOutput(box, pixels, request.target.within(box), patch.contrast)
+        return MethodOutput(box, pixels, request.target.within(box), patch.contrast, jitter.strength)
 
     def _read_patch(self, defect: str, number: int) -> SourcePatch:
         photo, mask = self._setup.inputs.defects[defect][number].read()

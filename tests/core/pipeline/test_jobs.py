@@ -23,6 +23,7 @@ from flawsmith.core.cli import main
 from flawsmith.core.comfy import fingerprint
 from flawsmith.core.comfy.model import Checkpoint
 from flawsmith.core.compositing import check
+from flawsmith.core.compositing.verdict import CheckKind
 from flawsmith.core.data import files, manifest, samples
 from flawsmith.core.data.photos import read_photo
 from flawsmith.core.data.sets import checked
@@ -227,7 +228,7 @@ def test_prompts_and_tokens_are_paid_for_once(sandbox, host_folders, cache, monk
         with batch_sizes(sandbox.model.model.diffusion_model) as sizes:
             preview, summary = execute(GenerateDataset, **inputs | changes, folder=folder)
         real = "The dataset also holds 1 real image for training."
-        assert (preview.shape[0], summary) == (1, f"Made 1 sample. Rejected none. {real}")
+        assert (preview.shape[0], summary) == (1, f"Made 1 sample. Rejected none. {CheckKind.NONE.value} {real}")
         return sum(sizes)
 
     first, learning = rows("a"), 2 * 2 if method == "o2mag" else 2 * 4
@@ -281,6 +282,21 @@ def test_a_job_retries_until_it_has_its_count_and_says_why():
     assert sorted(sample.index for sample in made) == list(range(10))
     reasons = [reason for sample in made for reason in sample.record["rejected"]]
     assert tally.rejected == {check.NO_CHANGE: pipeline.generator.calls - 10} == {reasons[0]: len(reasons)}
+
+
+def test_a_job_records_scores_and_warns_of_samples_unlike_their_references():
+    class Overdrawn(PasteGenerator):
+        def draw(self, requests):
+            return [output._replace(strength=output.strength / 3) for output in super().draw(requests)]
+
+    job, tallies = Job(small_set(), Paste.preset("paper")), [Tally(), Tally()]
+    pipeline, wanted = Pipeline(job), sample_ids(["dent"], range(3))
+    for sample in pipeline.samples(wanted, tallies[0]):
+        assert sample.record["scores"] == [pytest.approx(1, abs=0.3)]
+    pipeline.generator = Overdrawn(job.method.config, job.setup(None))
+    list(pipeline.samples(wanted, tallies[1]))
+    assert tallies[0].findings(CheckKind.REFERENCE) == CheckKind.REFERENCE.value
+    assert "3 of 3 samples of 'dent' are unlike" in tallies[1].findings(CheckKind.REFERENCE)
 
 
 def test_a_hopeless_job_gives_up_early():

@@ -10,6 +10,7 @@ from models import batch_sizes, watching
 from shapes import box, speckle
 
 from flawsmith.core.comfy.model import LATENT_SIDE, Checkpoint
+from flawsmith.core.compositing.verdict import CheckKind
 from flawsmith.core.data import memory, samples
 from flawsmith.core.data.masks import read_mask
 from flawsmith.core.data.photos import Photo, is_grey
@@ -177,7 +178,7 @@ def test_a_tiny_defect_in_a_large_photo_is_drawn(inputs):
     good = reference.flip(0)[None]
     reference[mask] = 0.1
     photos = {"defect_photo": reference[None], "defect_mask": mask.float(), "good_photos": good, "defect": "hole"}
-    images, labels, _ = execute(SynthesizeDefects, **inputs | photos, count=1)
+    images, labels, _ = execute(SynthesizeDefects, **inputs | photos, count=1, target_masks=mask.flip(1).float())
     check_promises(images, labels, good)
     assert 8 <= labels.sum() <= 40
 
@@ -207,7 +208,7 @@ def test_transparent_photos_keep_their_alpha_and_print_on_white_is_untouched(inp
 def test_without_the_check_the_label_is_the_target_mask(inputs):
     target = read_mask(samples.TARGET_MASK).float()
     _, (label,), report = execute(SynthesizeDefects, **inputs, count=1, check_labels=False, target_masks=target)
-    assert (torch.equal(label, target), report) == (True, "Rejected none.")
+    assert (torch.equal(label, target), report) == (True, f"Rejected none. {CheckKind.NONE.value}")
 
 
 @pytest.mark.parametrize("preset", ["paper", "seeded", "fast"])

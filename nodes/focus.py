@@ -107,7 +107,7 @@ class PasteBack(io.ComfyNode):
     """It adds to the photo the difference between the generated window and the same window after the VAE alone, less
     any colour shift round the mask. So the VAE's error never reaches the photo, and fine texture stays under a faint
     defect. The change fades in from the mask's edge over at most 6 px, and the label is [what visibly
-    changed](placing.md#checking-labels).
+    changed](checking.md#refining-the-label).
 
     A line finer than the model can draw comes out as a wide, pale band. If the window has a `match`, that band's
     change is gathered back into the mask, up to the real defect's contrast.

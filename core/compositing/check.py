@@ -19,6 +19,9 @@ from ..placement.raster import grown, piece_areas
 VISIBLE = 8 / 255
 """A sample needs at least this mean change under its label, unless the real defect is itself that faint."""
 
+FILLED = 0.25
+"""The least share of the claimed mask that must have changed, unless the real defect's own mask is loose."""
+
 # The reasons for rejection, in the words that the user reads.
 NO_ROOM = "no room on the part"
 NO_CHANGE = "no visible defect"
@@ -32,7 +35,6 @@ OTHER_PHOTO = "not drawn on any of the good photos"
 _MIN_THRESHOLD = 4 / 255
 _MAX_THRESHOLD = 12 / 255
 
-_FILLED = 0.25  # the least share of the claimed mask that must have changed
 _SMOOTHING = 1.5  # the standard deviation, in pixels, of the blur that comes before the threshold
 _GAPS = 16  # a gap is closed if the changed area is this many times as wide
 _BY_CHANCE = 4  # the most pixels in a piece that come out exactly as they were by chance
@@ -111,15 +113,18 @@ def _without_crumbs(label: np.ndarray) -> np.ndarray:
     return label & (areas >= least_area)[groups]
 
 
-def rejection_reason(good: Tensor, sample: Labelled, claimed: Tensor, least: float = VISIBLE) -> str | None:
+def rejection_reason(
+    good: Tensor, sample: Labelled, claimed: Tensor, least: float = VISIBLE, filled: float = FILLED
+) -> str | None:
     """Return why a sample with a refined mask shows no visible change, or None if it shows one.
 
-    `claimed` is where the defect was said to be, and `least` is the least mean change that counts as visible.
+    `claimed` is where the defect was said to be, of which the label must cover the share `filled`.
+    `least` is the least mean change that counts as visible.
     """
     area = int(sample.label.count_nonzero())
     if not area:
         return NO_CHANGE
-    if area < _FILLED * int(claimed.count_nonzero()):
+    if area < filled * int(claimed.count_nonzero()):
         return TOO_SMALL
     difference = rgb(sample.pixels)[sample.label] - rgb(good)[sample.label]
     return TOO_FAINT if _mean_magnitude(difference) < least else None

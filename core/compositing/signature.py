@@ -22,6 +22,7 @@ _RING = 6  # pixels round a mask from which the surface is read
 _QUANTILES = 0.05, 0.25, 0.5, 0.75, 0.95
 _BANDS = 1, 2, 4  # the standard deviations, in pixels, of the blurs that part the texture's bands
 _BAND_WEIGHT = 4  # a band's amplitude is about a quarter of the contrast that makes it
+_ABOVE_GRAIN = 4  # hardly any good surface differs from its mean by this many times the median
 _DARKEST = 0.25  # added to the surface's luminance, so that noise on a black one is no contrast
 
 # Rows of luminance, red against blue, and green against both.
@@ -67,10 +68,29 @@ class Signature:
         )
 
 
+def core_of(photo: Photo, mask: Tensor) -> Tensor:
+    """Return the part of a real defect's mask that stands out from the surface and from its grain."""
+    box = grown(box_of(mask), _RING, photo.size)
+    inside = mask[box].numpy()
+    colour = _opponent_colours(photo.pixels(box))
+    difference = ndimage.gaussian_filter(colour - _surface(colour, inside), (0, 1, 1))
+    magnitude = np.abs(difference).max(0)
+    peak = magnitude[inside].max()
+    grain = 0 if inside.all() else np.median(magnitude[~inside])
+    threshold = np.clip(_ABOVE_GRAIN * grain, peak / 4, peak / 2)
+    core = torch.zeros_like(mask)
+    core[box] = torch.from_numpy(inside & (magnitude >= threshold))
+    return core
+
+
+def _opponent_colours(pixels: Tensor) -> Array:
+    return np.tensordot(_OPPONENTS, rgb(pixels).numpy(), (1, 2))
+
+
 def _features(pictures: list[Tensor], mask: Tensor) -> list[Array]:
     """Return each picture's features under the mask, as contrasts with the surface that the first has round it."""
     inside = mask.numpy()
-    colours = [np.tensordot(_OPPONENTS, rgb(picture).numpy(), (1, 2)) for picture in pictures]
+    colours = [_opponent_colours(picture) for picture in pictures]
     surface = _surface(colours[0], inside)[:, inside]
     brightness = surface[0].mean() + _DARKEST
     features = []

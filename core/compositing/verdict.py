@@ -9,7 +9,7 @@ from torch import Tensor
 from ..data.photos import Photo
 from . import check
 from .check import Labelled
-from .signature import Resemblance, Signature
+from .signature import Resemblance, Signature, core_of
 
 LEAST_SCORE = 0.4
 """A try is kept only if it went this share of the way from the good surface to the real defect."""
@@ -21,6 +21,7 @@ ALIKE = 0.8
 """A kept sample with a lower similarity is unlike its reference: over twice as strong or as weak, or off-colour."""
 
 _FAINTEST = 3 / 255
+_LOOSE = 0.25  # a mask is loose if the defect's core fills less than this share of it
 
 
 class CheckKind(Enum):
@@ -46,7 +47,14 @@ class ReferenceCheck:
     """
 
     def __init__(self, photo: Photo, mask: Tensor, contrast: float) -> None:
-        self._signature = Signature(photo, mask)
+        self._signatures = [Signature(photo, mask)]
+        self._filled = check.FILLED
+        core = core_of(photo, mask)
+        core_share = int(core.count_nonzero()) / int(mask.count_nonzero())
+        if core_share < _LOOSE:
+            # A right try may then redraw all of its mask, or only as much of it as the real defect fills.
+            self._signatures.append(Signature(photo, core))
+            self._filled = core_share / 2
         self._contrast = contrast
 
     def least_change(self, strength: float = 1) -> float:
@@ -59,12 +67,13 @@ class ReferenceCheck:
         `strength` is the share of the real defect's contrast that the try was asked to have.
         """
         sample = check.refine_mask(good, result, claimed)
-        reason = check.rejection_reason(good, sample, claimed, self.least_change(strength))
+        reason = check.rejection_reason(good, sample, claimed, self.least_change(strength), self._filled)
         return reason or self.of_sample(good, sample, strength)
 
     def of_sample(self, good: Tensor, sample: Labelled, strength: float = 1) -> Kept | str:
         """Keep a visible change with a refined label if it is towards the real defect, or return why it is not."""
-        resemblance = self._signature.compare(good, sample.pixels, sample.label, strength)
+        readings = [signature.compare(good, sample.pixels, sample.label, strength) for signature in self._signatures]
+        resemblance = max(readings, key=lambda reading: reading.similarity)
         # Black and white limit how much stronger a defect can be, so asking for more never raises the bar.
         least_score = LEAST_SCORE / max(strength, 1)
         if resemblance.score < least_score or resemblance.cosine < LEAST_COSINE:

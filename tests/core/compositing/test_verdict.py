@@ -64,6 +64,15 @@ def test_another_defect_is_rejected(real, wrong):
     assert reference_check(real).of_try(real.good, result, real.mask) == check.NOT_THE_DEFECT
 
 
+def test_a_small_defect_is_like_a_real_one_that_was_labelled_with_a_loose_box():
+    loose = box(SIZE, 60, 50, 80, 100)
+    reference = reference_check(CRACK._replace(mask=loose))
+    kept = reference.of_try(CRACK.good, under(CRACK.mask, CRACK.good - 0.2, CRACK.good), loose)
+    assert kept.resemblance.similarity > ALIKE
+    redrawn = under(loose, CRACK.good.flip(0), CRACK.good)
+    assert reference.of_try(CRACK.good, redrawn, loose) == check.NOT_THE_DEFECT
+
+
 def test_an_open_must_cut_a_track():
     board = torch.ones(*SIZE, 3)
     board[60:72] = board[120:128] = 0

@@ -38,7 +38,7 @@ class MaskToBox(io.ComfyNode):
 
 class FocusOnDefect(io.ComfyNode):
     """The zoom makes the defect fill 8% of a square window. It is lowered until the defect fits at any turn, and never
-    goes past one latent cell for each photo pixel. With `focus` off, the whole frame is scaled to the model's area
+    goes past 4 window pixels for each photo pixel. With `focus` off, the whole frame is scaled to the model's area
     and keeps its shape.
 
     Windows snap to a grid of a quarter of their side, so nearby masks share one. A window with a `match` zooms
@@ -107,7 +107,7 @@ class PasteBack(io.ComfyNode):
     """It adds to the photo the difference between the generated window and the same window after the VAE alone, less
     any colour shift round the mask. So the VAE's error never reaches the photo, and fine texture stays under a faint
     defect. The change fades in from the mask's edge over at most 6 px, and the label is [what visibly
-    changed](placing.md#checking-labels).
+    changed](checking.md#refining-the-label).
 
     A line finer than the model can draw comes out as a wide, pale band. If the window has a `match`, that band's
     change is gathered back into the mask, up to the real defect's contrast.

@@ -31,7 +31,7 @@ class SynthesizeDefects(io.ComfyNode):
     2. Its label is 0 or 1, is not empty, and covers a change that is really there.
     3. Up to rounding, it depends only on the inputs, the seed and its index.
 
-    It [places and checks](placing.md) as Generate Dataset does, with the default shape and place. The result is held
+    It [places](placing.md) and [checks](checking.md) as Generate Dataset does by default. The result is held
     in memory, so `count` times a photo's pixels may not pass 500 million. Generate Dataset writes as it goes.
     """
 

@@ -23,7 +23,7 @@ FILLED = 0.25
 """The least share of the claimed mask that must have changed, unless the real defect's own mask is loose."""
 
 # The reasons for rejection, in the words that the user reads.
-NO_ROOM = "no room on the part"
+NO_ROOM = "no place on the photo"
 NO_CHANGE = "no visible defect"
 TOO_SMALL = "too little of the mask changed"
 TOO_FAINT = "too faint"

@@ -1,6 +1,5 @@
 """Parts of one kind often come in several colours. A defect of the part's own material takes the new part's."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 

@@ -27,7 +27,7 @@ class Summary:
     """What a job did: it `made` some samples and found others `existing`. `rejected` counts tries by their reason.
 
     `real` is the number of real images that the dataset holds for training.
-    `findings` says which check ran, and warns of any type whose samples are unlike its references.
+    `findings` says which check ran and which photos were skipped, and warns of samples unlike their references.
     """
 
     folder: Path

@@ -10,6 +10,12 @@ from ..compositing.verdict import ALIKE, CheckKind
 from ..errors import InputError
 
 MAX_TRIES = 12
+_MOST_NAMES = 20
+
+
+def _listed(names: list[str]) -> str:
+    listed = ", ".join(names[:_MOST_NAMES])
+    return listed if len(names) <= _MOST_NAMES else f"{listed} and {len(names) - _MOST_NAMES} more"
 
 
 @dataclass
@@ -65,8 +71,12 @@ class Tally:
         ]
 
     def findings(self, kind: CheckKind) -> str:
-        """Return the sentences that say which check ran, and any warnings."""
-        return " ".join([kind.value, *self.warnings()])
+        """Return the sentences that say which check ran, which photos were skipped, and any warnings."""
+        skips = [
+            f"Skipped, with no place for {defect!r}: {_listed(names)}."
+            for defect, names in self.skipped_photos().items()
+        ]
+        return " ".join([kind.value, *skips, *self.warnings()])
 
     def require_all_made(self) -> None:
         """Raise an error that says why, if any sample is missing."""

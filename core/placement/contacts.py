@@ -78,6 +78,6 @@ def _count_surfaces(photo: Photo, mask: Tensor, box: Box, is_bright: bool) -> tu
     def count(surface: Map) -> int:
         pieces, _ = ndimage.label(surface & ~inside)
         areas = np.bincount(pieces.ravel())
-        return sum(piece > 0 and areas[piece] >= _SPECK for piece in np.unique(pieces[beside]))
+        return sum(1 for piece in np.unique(pieces[beside]) if piece > 0 and areas[piece] >= _SPECK)
 
     return count(own_tone), count(~own_tone)

@@ -50,7 +50,7 @@ def pieces(mask: Tensor) -> list[Piece]:
         length = math.hypot(bottom - top, right - left)
         is_line = length > _ELONGATED * region.area / length * 2
         reach = max(GAP / 2 + 0.5, _LINE_REACH * length if is_line else 0)
-        box = grown(region.slice, reach, array.shape)  # type: ignore[arg-type]
+        box = grown(region.slice, reach, array.shape)
         reached[box] |= ndimage.distance_transform_edt(labels[box] != region.label) <= reach
     groups, _ = ndimage.label(reached, np.ones((3, 3)))
     found = sorted(regionprops(groups * array), key=lambda region: -region.area)

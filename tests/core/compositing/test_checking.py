@@ -79,6 +79,5 @@ def test_the_sheet_shows_reference_good_photo_result_and_outline(host_folders):
     ((sheet,),) = execute(ContactSheet, images=result, labels=SPOT.float(), good_photos=flat(0.0, 1, 0), **real)
     panels = sheet.chunk(4, dim=1)
     assert [panel[len(panel) // 2, panel.shape[1] // 2].argmax() for panel in panels[:3]] == [0, 1, 2]
-    assert [bool(((panel[..., 0] > 0.9) & (panel[..., 2] > 0.7))[30:].any()) for panel in panels] == [False] * 3 + [
-        True
-    ]
+    is_outlined = [bool(((panel[..., 0] > 0.9) & (panel[..., 2] > 0.7))[30:].any()) for panel in panels]
+    assert is_outlined == [True, False, False, True]

@@ -81,6 +81,7 @@ def test_a_photo_with_no_such_place_is_skipped_and_named():
     tally = Tally()
     assert [sample.good for sample in Pipeline(job).samples(sample_ids(["flaw"], range(4)), tally)] == [1] * 4
     assert tally.skipped_photos() == {"flaw": ["good photo 1"]}
+    assert "Skipped, with no place for 'flaw': good photo 1." in tally.findings(job.settings.check_kind)
     with pytest.raises(InputError, match=r"good photo 1: Nothing in this photo looks like the place"):
         samples_of(paste_job(board(copper(0) ^ short), short, [board(lone_track)]), 1)
 

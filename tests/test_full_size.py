@@ -29,6 +29,8 @@ def base(request, tmp_path_factory):
 def test_full_size(base, name):
     with serving(base) as server:
         prompt = set_inputs(server.prompt_from(name), steps=4, ago_steps=2, repeats=1, count=1)
+        if name == "o2mag_one_node.json":
+            set_inputs(prompt, check_labels=False)  # random weights draw noise, which the check would reject
         if name == "driftremover.json":
             set_inputs(prompt, ckpt_name=INPAINTING_FILES[0])
         for node in prompt.values():

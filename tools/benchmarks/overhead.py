@@ -17,8 +17,8 @@ import torch
 from PIL import Image
 
 from ...core.comfy import sandbox, stock
-from ...core.compositing import check
 from ...core.compositing.cutout import Cutout
+from ...core.compositing.verdict import ReferenceCheck
 from ...core.data import samples
 from ...core.data.writer import DatasetWriter
 from ...core.methods.driftremover.generator import DriftRemoverGenerator
@@ -35,6 +35,7 @@ JOBS = [  # size, method, and the samples in a shorter and a longer job
     ("1024 px", "driftremover", 4, 10),
     ("512 px", "paste", 24, 64),
     ("1024 px", "paste", 24, 64),
+    ("20 MP", "paste", 2, 10),
 ]
 _STAGES = [
     ("placing", Planner, "plan"),
@@ -43,8 +44,7 @@ _STAGES = [
     ("cutting out", Cutout, "model_input"),
     ("pasting", Cutout, "blend"),
     ("pasting", PasteGenerator, "draw"),
-    ("checking", check, "refine_mask"),
-    ("checking", check, "rejection_reason"),
+    ("checking", ReferenceCheck, "of_try"),
     ("saving", DatasetWriter, "add"),
     ("exporting", DatasetWriter, "close"),
 ]

@@ -95,7 +95,8 @@ def _image_seconds(checkpoint: Checkpoint, config: O2MAGConfig, images: int, sha
     warming = images if torch.cuda.is_available() else 1
     real = memory.real_defects([_photo(0) - 0.3 * _mask()[..., None]], [_mask()], Photo.of)
     inputs = DefectSet({"crack": real}, memory.good_photos(map(_photo, range(1, 1 + warming + photos)), Photo.of))
-    job = Job(inputs, O2MAG(config.changed(ago_steps=0)), JobSettings(focus=False), photos_in_turn=True)
+    settings = JobSettings(focus=False, check=False)  # random weights draw noise, which the check would reject
+    job = Job(inputs, O2MAG(config.changed(ago_steps=0)), settings, photos_in_turn=True)
     pipeline = Pipeline(job, checkpoint)
     list(pipeline.samples(sample_ids(["crack"], range(warming))))
     # Samples take the good photos in turn, so these come back to each photo `sharing` times.

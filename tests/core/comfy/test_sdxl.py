@@ -115,8 +115,9 @@ def test_a_whole_job(sdxl, sandbox):
     model, good, mask = sdxl[0].clone(), speckle((64, 64))[None], box((64, 64), 24, 24, 14, 14)[None].float()
     model.set_attachments(LATENT_SIDE, 16)
     photos = {"defect_photo": good * (1 - mask[..., None]), "defect_mask": mask, "good_photos": good}
-    images, labels, _ = execute(
-        SynthesizeDefects, model=model, clip=sdxl[1], vae=sandbox.vae, count=1, steps=2, ago_steps=1, **photos
-    )
+    inputs = {"model": model, "clip": sdxl[1], "vae": sandbox.vae, "count": 1, "steps": 2, "ago_steps": 1, **photos}
+    with pytest.raises(InputError, match="not like the real defect"):  # random weights draw noise
+        execute(SynthesizeDefects, **inputs)
+    images, labels, _ = execute(SynthesizeDefects, check_labels=False, **inputs)
     assert labels.any()
     assert torch.equal(images[labels == 0], good[labels == 0])

@@ -79,7 +79,8 @@ def test_a_sample_depends_only_on_the_inputs_the_seed_and_its_index(any_method):
         kind = METHODS[any_method["method"]]
         real = memory.real_defects(any_method["defect_photo"], any_method["defect_mask"] > 0, Photo.exact)
         inputs = DefectSet({"rust": real}, memory.good_photos(good, Photo.exact))
-        job = Job(inputs, kind(kind.defaults().taking(QUICK)), JobSettings(object="washer", seed=seed))
+        method = kind(kind.defaults().taking(QUICK))
+        job = Job(inputs, method, JobSettings(object="washer", seed=seed), photos_in_turn=True)
         return next(Pipeline(job, checkpoint).samples([SampleId("rust", 1)]))
 
     torch.manual_seed(99)

@@ -40,6 +40,8 @@ _COARSE_SHARE = 0.2
 _FINE_SHARE = 0.06
 
 _SAME_SURFACE = 0.25  # the most by which the light changes the tone of one surface
+_OWN_COLOUR = 0.03  # the distance in chromaticity within which a surface has the very colour of the real one
+_OTHER_COLOUR = 0.08  # and beyond which it is another surface
 _SMALLEST_PART = 0.04  # of the defect's area
 
 
@@ -106,6 +108,8 @@ class PlaceFinder:
         beyond_frame = torch.stack([pose.forward(template.beyond_frame) for pose in poses])
         costs = costs_everywhere(template, surface, offsets, beyond_frame)
         room &= self._has_the_parts_tone(costs, surface, template)
+        if self.colour and not self.surroundings.at_an_edge:
+            room &= self._has_the_parts_colour(surface, template)
         if not room.any():
             return []
         best = int(costs.total.masked_fill(~room, math.inf).argmin())
@@ -131,10 +135,18 @@ class PlaceFinder:
 
     def _has_the_parts_tone(self, costs: Costs, surface: Raster, template: Template) -> Tensor:
         """Rule out the backdrop of a photo that shows the part's tone, even on a part too small for the defect."""
-        distances = (surface.values - template.mean[:, None, None]).norm(dim=0).flatten()
+        distances = (surface.values - template.mean[:, None, None]).norm(dim=0)
+        return costs.tone.sqrt() <= self._nearest(distances, surface) + _SAME_SURFACE
+
+    def _has_the_parts_colour(self, surface: Raster, template: Template) -> Tensor:
+        """Rule out other colours if the photo shows the part's own. If it does not, the part comes in several."""
+        distances = (_chromaticity(surface.values) - _chromaticity(template.mean)[:, None, None]).norm(dim=0)
+        return (distances <= _OTHER_COLOUR) | (self._nearest(distances, surface) > _OWN_COLOUR)
+
+    def _nearest(self, distances: Tensor, surface: Raster) -> Tensor:
+        """The least of a map's distances that holds for more than a speck."""
         cells = math.ceil(_SMALLEST_PART * self.surroundings.outline.area / float(surface.cell.prod()))
-        nearest = distances.kthvalue(min(cells, len(distances))).values
-        return costs.tone.sqrt() <= nearest + _SAME_SURFACE
+        return distances.flatten().kthvalue(min(cells, distances.numel())).values
 
     def _refined(self, warp: Warp, coarse: float, finer: Sequence[float], rng: Generator) -> tuple[Warp, Costs]:
         """Move a pose to the best match nearby, by a random search whose steps shrink."""
@@ -159,6 +171,11 @@ class PlaceFinder:
             step = step * 0.4
         refined = replace(warp, angle=float(pose[0]), centre=pose[1:3], stretch=warp.stretch * pose[3].exp())
         return refined, Costs(*(values[best] for values in costs))
+
+
+def _chromaticity(values: Tensor) -> Tensor:
+    """A map's colour differences as shares of its brightness, so that shade changes them little."""
+    return values[1:] / (values[0] + 0.1)
 
 
 def _laid(points: Tensor, poses: Tensor) -> Tensor:

@@ -237,7 +237,7 @@ class Search:
 
     def _recurs(self, place: Place, finder: PlaceFinder) -> bool:
         """Whether a place is like the real defect's at all, and not merely the best of a photo that has none."""
-        if finder.plain:
+        if finder.plain or self.surroundings.is_only_texture:
             return True
         variance = finder.template(finder.cells()[-1]).variance
         if place.residual <= _UNEXPLAINED * variance + _GRAIN:

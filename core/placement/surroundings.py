@@ -28,6 +28,7 @@ _AT_FRAME = 0.2  # a defect belongs at the photo's edge if this share of its ban
 _ALONG_FRAME = 0.3  # and so does one that all lies within this share of its own length from the edge
 _LONG = 0.15  # of the photo's side
 _PARALLEL = math.radians(6)
+_EVEN = 0.025**2  # the variance of a surface with no features
 _HALO = 0.08  # what differs this much from the surface further out may be a part of the defect
 _CONTACT_SHARE = 0.35  # of the band's width
 
@@ -102,11 +103,13 @@ class Surroundings:
         self._length = float(self.outline.edge[:, 0].max() - self.outline.edge[:, 0].min())
         self.touches_frame = bool(depths.min() < 2)
         self._runs_along_frame = bool(depths.max() < _ALONG_FRAME * self._length)
-        self.contacts = Contacts.of(photo, self.outline, defects, max(2.0, _CONTACT_SHARE * self.band))
         self.own_residual: float | None = None
         """How well the band recurs elsewhere on its own photo. A search fills this in when it first needs it."""
         self.template = cache(self._make_template)
         self.plain_template = cache(self._make_plain_template)
+        reach = max(2.0, _CONTACT_SHARE * self.band)
+        # A dark knot merges with the dark threads of a weave too, but that is not what makes it a knot.
+        self.contacts = None if self.is_only_texture else Contacts.of(photo, self.outline, defects, reach)
 
     @cached_property
     def grain(self) -> float | None:
@@ -140,6 +143,11 @@ class Surroundings:
         """Whether the band holds two surfaces, as on a part's outline."""
         darkest, brightest = self.template(self.band / _MIN_BAND_CELLS, False).values.aminmax()
         return bool(brightest - darkest >= _TWO_SURFACES)
+
+    @cached_property
+    def is_only_texture(self) -> bool:
+        """Whether all that the band holds is fine, as a weave is, and vanishes when it is seen from further off."""
+        return self.template(self.band, False).variance < _EVEN
 
     def _with_halo(self) -> tuple[Tensor, Box]:
         """The defect with whatever a tight mask left of it: all that stands out beside it, if that ends in the band."""

@@ -219,3 +219,24 @@ def test_a_short_job_draws_on_the_whole_folder_and_keeps_the_splits_in_turn():
     assert sorted(order) == list(splits)
     assert max(order[:10]) > 25
     assert [splits[number] for number in order] == list(splits.values())
+
+
+def test_a_speck_stays_on_a_mottled_part_although_its_backdrop_is_as_bright_and_smoother():
+    part = drawn(lambda pen: pen.ellipse((70, 70, 170, 170), fill=255))
+
+    def nut(seed, mottling):
+        surface = torch.tensor([0.86, 0.75, 0.45]) + speckle(SIZE, seed, channels=1, level=0, spread=mottling)
+        return torch.where(part[..., None], surface, torch.tensor([0.88, 0.82, 0.2]))
+
+    speck = box(SIZE, 115, 115, 5, 5)
+    for sample in samples_of(paste_job(torch.where(speck[..., None], 0.2, nut(0, 0.02)), speck, [nut(1, 0.1)]), 8):
+        assert part[sample.label].all()
+
+
+def test_a_knot_has_a_place_on_cloth_of_another_weave():
+    def cloth(period):
+        return 0.5 + 0.2 * torch.sin(2 * torch.pi / period * torch.arange(SIZE[1])).expand(SIZE)[..., None]
+
+    knot = box(SIZE, 115, 115, 6, 6)
+    made = samples_of(paste_job(torch.where(knot[..., None], 0.05, cloth(6)), knot, [cloth(3.5)]), 3)
+    assert [sample.record["rejected"] for sample in made] == [[]] * 3

@@ -14,13 +14,13 @@ from ...core.data.photos import Box, Photo, is_grey
 from ...core.data.real_defects import real_images
 from ...core.data.sets import DefectSet
 from ...core.data.writer import Export
-from ...core.errors import InputError
 from ...core.methods.driftremover import DriftRemover
 from ...core.methods.interface import PAPER, Generator, MaskKind, Method, MethodOutput, ModelKind, Request, Setup
 from ...core.methods.o2mag import O2MAG
 from ...core.methods.paste import Paste
 from ...core.pipeline.job import Job, JobSettings
-from ...core.pipeline.pipeline import Pipeline, Sample, sample_ids
+from ...core.pipeline.pipeline import Pipeline, sample_ids
+from ...core.pipeline.tally import Tally
 from ...core.placement.shapes import perlin
 from ...core.settings import Settings
 
@@ -100,13 +100,13 @@ def job_of(arm: str, inputs: DefectSet, budget: Budget) -> Job:
 
 def generated(job: Job, checkpoint: Checkpoint | None, count: int) -> list[Labelled]:
     """Make `count` samples of each type. An arm that cannot draw some of them is scored without those."""
-    samples: list[Sample] = []
-    try:
-        samples.extend(Pipeline(job, checkpoint).samples(sample_ids(job.inputs.defects, range(count))))
-    except InputError as error:
-        if not samples:
-            raise
-        print(error, flush=True)
+    pipeline = Pipeline(job, checkpoint)
+    wanted = sample_ids(job.inputs.defects, range(count))
+    tally = Tally()
+    pipeline.prepare(wanted)
+    samples = list(pipeline.run(wanted, tally))
+    if tally.made < tally.wanted:
+        print(f"{job.method.name} made only {tally.made} of {tally.wanted} samples: {dict(tally.rejected)}", flush=True)
     samples.sort(key=lambda sample: (sample.index, sample.defect))
     return [(sample.defect, sample.photo, sample.label) for sample in samples]
 

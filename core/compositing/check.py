@@ -1,6 +1,5 @@
 """Refines a label to what really changed between a good photo and its result, and rejects samples with no defect."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from torch import Tensor
 from ..data.instances import GAP
 from ..data.masks import box_of
 from ..data.photos import rgb
-from ..placement.raster import grown, piece_areas
+from ..placement.raster import gaps_closed, grown, piece_areas
 
 VISIBLE = 8 / 255
 """A sample needs at least this mean change under its label, unless the real defect is itself that faint."""
@@ -91,9 +90,7 @@ def refine_mask(good: Tensor, result: Tensor, mask: Tensor, size: Tensor | None 
 def _without_gaps(changed: np.ndarray) -> np.ndarray:
     """Return the mask with those gaps closed and holes filled that are small for its area."""
     area = int(changed.sum())
-    reach = 1 + int(math.sqrt(area) / _GAPS)
-    dilated = ndimage.maximum_filter(np.pad(changed, reach), 2 * reach + 1)
-    closed = ndimage.minimum_filter(dilated, 2 * reach + 1)[reach:-reach, reach:-reach]
+    closed = gaps_closed(changed, _GAPS)
     holes = ndimage.binary_fill_holes(closed) & ~closed
     pinholes = holes & (piece_areas(holes) <= _PINHOLE * area)
     return closed | pinholes

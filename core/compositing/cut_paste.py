@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..data.photos import Box, Photo, is_grey, rgb
 from ..placement.outline import Outline
-from ..placement.raster import Raster, grown, nearest_inside, pixel_centres
+from ..placement.raster import Raster, grown, nearest_inside, pixel_centres, relative
 from ..placement.search import TargetMask
 from ..settings import Settings, setting
 from .matte import grain, matte
@@ -86,11 +86,7 @@ class SourcePatch:
     def pasted(self, photo: Photo, box: Box, target: TargetMask, jitter: Jitter) -> Tensor:
         """The pixels of one box of a good photo, with this defect in the target mask."""
         pixels = photo.pixels(box)
-        local_target = tuple(
-            slice(side.start - origin.start, side.stop - origin.start)
-            for side, origin in zip(target.box, box, strict=True)
-        )
-        near = grown((local_target[0], local_target[1]), MARGIN, pixels.shape[:2])
+        near = grown(relative(target.box, box), MARGIN, pixels.shape[:2])
         rows, columns = (
             slice(side.start + origin.start, side.stop + origin.start) for side, origin in zip(near, box, strict=True)
         )

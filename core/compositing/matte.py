@@ -8,6 +8,7 @@ from kornia.filters import gaussian_blur2d
 from scipy import ndimage
 from torch import Tensor
 
+from ..placement.raster import gaps_closed
 from .blend import fade
 
 _FEATHER = 1.5
@@ -43,8 +44,6 @@ def matte(change: Tensor, mask: Tensor, grain: float) -> Tensor:
     threshold = min(grain, max(strong / 4, peak / 12))
     seeds = strength > 2.5 * threshold
     core = ndimage.binary_propagation(seeds.numpy(), np.ones((3, 3)), (strength > threshold).numpy())
-    reach = 1 + int(math.sqrt(core.sum()) / _GAPS)
-    closed = ndimage.grey_closing(np.pad(core, reach), 2 * reach + 1)[reach:-reach, reach:-reach]
-    body = torch.from_numpy(ndimage.binary_fill_holes(closed))
+    body = torch.from_numpy(ndimage.binary_fill_holes(gaps_closed(core, _GAPS)))
     soft = torch.maximum(body.float(), _blurred(body[..., None].float(), 0.8)[..., 0])
     return soft * fade(mask, _FEATHER)

@@ -1,5 +1,7 @@
 """Reads, writes and measures masks. A mask is an (H, W) boolean tensor that is true on the defect."""
 
+from collections.abc import Iterable
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -131,3 +133,8 @@ def bounding_box(mask: Tensor) -> Tensor:
     box = torch.zeros_like(mask)
     box[box_of(mask)] = True
     return box
+
+
+def union(masks: Iterable[Tensor]) -> Tensor:
+    """Return the pixels that any of these masks marks. There must be at least one mask."""
+    return reduce(torch.logical_or, masks)

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from .augment import Augmentation, Move
+from .masks import union
 from .photos import Photo
 from .sets import DefectSet, RealDefect
 
@@ -27,7 +27,7 @@ class RealImage:
     @property
     def label(self) -> Tensor:
         """The union of the labels."""
-        return torch.stack(list(self.labels.values())).any(0)
+        return union(self.labels.values())
 
 
 @dataclass(frozen=True, eq=False)

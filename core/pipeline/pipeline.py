@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cache, lru_cache, reduce
+from functools import cache, lru_cache
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,6 +16,7 @@ from ..compositing import check
 from ..compositing.signature import Resemblance
 from ..compositing.verdict import ReferenceCheck, scores_record
 from ..data.augment import Move
+from ..data.masks import union
 from ..data.photos import Box, Photo
 from ..data.recompress import recompressed
 from ..errors import InputError
@@ -58,7 +59,7 @@ class Sample:
     @property
     def label(self) -> Tensor:
         """Every defect of the sample, whatever its type."""
-        return reduce(torch.logical_or, self.labels.values())
+        return union(self.labels.values())
 
 
 class _Checked(NamedTuple):
@@ -194,11 +195,11 @@ class Pipeline:
             if isinstance(outcome, str):
                 tries.reject(plan.key, outcome)
             else:
-                types = [target.defect for target in plan.targets]
-                resemblances = [one.resemblance for one in outcome if one.resemblance]
-                tries.tally.count_resemblances(zip(types, resemblances, strict=self.job.settings.check))
-                sample = self._assemble(plan, [one.output for one in outcome], tries.keep(plan.key))
-                yield replace(sample, record=sample.record | scores_record(resemblances))
+                pairs = zip(plan.targets, outcome, strict=True)
+                tries.tally.count_resemblances(
+                    (target.defect, one.resemblance) for target, one in pairs if one.resemblance
+                )
+                yield self._assemble(plan, outcome, tries.keep(plan.key))
 
     def _draw(self, plans: Sequence[Plan]) -> Iterator[list[_Checked] | str]:
         """Yield each plan's labelled defects or, if one is rejected, the reason."""
@@ -222,11 +223,11 @@ class Pipeline:
     def _read_check(self, defect: str, reference: int, contrast: float) -> ReferenceCheck:
         return ReferenceCheck(*self.job.references.defects[defect][reference].read(), contrast)
 
-    def _assemble(self, plan: Plan, defects: Sequence[MethodOutput], rejected: list[str]) -> Sample:
+    def _assemble(self, plan: Plan, defects: Sequence[_Checked], rejected: list[str]) -> Sample:
         """Copy each defect's labelled pixels, and no others, into the good photo."""
         photo = replace(plan.photo, array=plan.photo.array.copy())
         labels = {target.defect: torch.from_numpy(np.zeros(photo.size, bool)) for target in plan.targets}
-        for target, defect in zip(plan.targets, defects, strict=True):
+        for target, (defect, _) in zip(plan.targets, defects, strict=True):
             good = plan.photo.pixels(defect.box)[defect.mask]
             pixels = good.lerp(defect.pixels[defect.mask], self.job.settings.strength.draw(target.seed))
             photo.array[defect.box][defect.mask.numpy()] = photo.quantize(pixels)
@@ -244,8 +245,9 @@ class Pipeline:
         if plan.move != Move():
             record["move"] = asdict(plan.move)
         record |= self.generator.type_record(plan.key.defect)
-        sample = Sample(plan.key.defect, plan.key.number, plan.good, photo, labels, record)
-        return replace(sample, photo=recompressed(photo, sample.label))
+        record |= scores_record([one.resemblance for one in defects if one.resemblance])
+        photo = recompressed(photo, union(labels.values()))
+        return Sample(plan.key.defect, plan.key.number, plan.good, photo, labels, record)
 
 
 def requests_for(plan: Plan) -> list[Request]:

@@ -79,11 +79,11 @@ def onto(mask: Tensor, source: Box, target: Box) -> Tensor:
     columns = slice(max(source[1].start, target[1].start), min(source[1].stop, target[1].stop))
     if rows.start < rows.stop and columns.start < columns.stop:
         shared = rows, columns
-        out[_relative(shared, target)] = mask[_relative(shared, source)]
+        out[relative(shared, target)] = mask[relative(shared, source)]
     return out
 
 
-def _relative(box: Box, outer: Box) -> Box:
+def relative(box: Box, outer: Box) -> Box:
     """Return `box` counted from the top left corner of `outer`."""
     top, left = outer[0].start, outer[1].start
     return slice(box[0].start - top, box[0].stop - top), slice(box[1].start - left, box[1].stop - left)
@@ -97,6 +97,12 @@ def frame_depth(points: Tensor, size: tuple[int, int]) -> Tensor:
 def nearest_inside(region: Map) -> tuple[NDArray[np.integer], ...]:
     """Return an index such that `image[index]` gives every pixel the value of the nearest pixel in the region."""
     return tuple(ndimage.distance_transform_edt(~region, return_distances=False, return_indices=True))
+
+
+def gaps_closed(mask: Map, ratio: int) -> Map:
+    """Return the mask closed by a square that reaches out by the root of its area over `ratio`."""
+    reach = 1 + int(math.sqrt(mask.sum()) / ratio)
+    return ndimage.grey_closing(np.pad(mask, reach), 2 * reach + 1)[reach:-reach, reach:-reach]
 
 
 def piece_areas(mask: Map) -> NDArray[np.integer]:

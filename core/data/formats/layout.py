@@ -5,11 +5,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor
 
 from ...errors import InputError
-from ..masks import mask_png
+from ..masks import mask_png, union
 from ..naming import fold, slug
 from ..photos import Photo
 from ..split import TRAIN, VAL
@@ -114,7 +113,7 @@ class Layout:
         """Return all of an image's files, with the image itself last, so that no reader finds it without its labels."""
         masks = {path: labels[kind] for kind, path in entry.masks.items()}
         if entry.mask:
-            masks[entry.mask] = torch.stack(list(labels.values())).any(0)
+            masks[entry.mask] = union(labels.values())
         encoded = {path: mask_png(mask) for path, mask in masks.items()}
         return {**encoded, **self.beside(entry, labels), entry.image: photo.png()}
 

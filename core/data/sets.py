@@ -18,7 +18,7 @@ from torch import Tensor
 from ..errors import InputError
 from .jpeg import Jpeg
 from .masks import EmptyMaskError, fit
-from .photos import Photo
+from .photos import Box, Photo
 
 MAX_TYPES = 100
 MAX_REFERENCES = 2000
@@ -34,6 +34,8 @@ class RealDefect:
     """A photo of a real defect and its mask, which `read` returns. `digest` joins their hashes with a hyphen.
 
     `read_photo`, if there is one, reads the photo alone, which works even if the mask is broken.
+    `boxes` are those of its defects that are labelled only by a box. The mask has them filled.
+    `held_out` says that the user keeps the photo on their validation or test side.
     """
 
     name: str
@@ -41,6 +43,8 @@ class RealDefect:
     read: Callable[[], tuple[Photo, Tensor]]
     digest: str = ""
     read_photo: Callable[[], Photo] | None = None
+    boxes: Sequence[Box] = ()
+    held_out: bool = False
 
     @property
     def photo_digest(self) -> str:
@@ -62,6 +66,7 @@ class GoodPhoto:
     """A photo of a part with no defect. `allowed` limits where on it defects may be placed.
 
     `jpeg` is filled in with the digest, so that a dataset can record it without reading the photo again.
+    A set with no good photos is drawn on its labelled ones, and `defects` are then the labels on this one, by type.
     """
 
     name: str
@@ -69,6 +74,8 @@ class GoodPhoto:
     allowed: MaskFile | None = None
     digest: str = ""
     jpeg: Jpeg | None = None
+    defects: Mapping[str, RealDefect] = field(default_factory=dict)
+    held_out: bool = False
 
     def allowed_on(self, photo: Photo) -> Tensor | None:
         """Return the allowed region at the size of `photo`, or None if defects may go anywhere."""

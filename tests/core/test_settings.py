@@ -2,7 +2,7 @@
 
 import pytest
 
-from flawsmith.core.cli.arguments import parser
+from flawsmith.core.cli import parser
 from flawsmith.core.data.manifest import SampleRange
 from flawsmith.core.data.writer import Export
 from flawsmith.core.errors import InputError

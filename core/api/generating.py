@@ -1,39 +1,29 @@
-"""The Python API. The command line is a thin layer over it, and docs/python.md has examples."""
+"""Making a dataset."""
 
-import json
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from .comfy.start import start as start_comfyui
-from .data import folders
-from .data.files import Store
-from .data.manifest import MANIFEST, SampleRange
-from .data.masks import mask_png
-from .data.sets import MAX_REFERENCES, DefectSet, checked
-from .data.writer import Export
-from .errors import InputError
-from .evaluation import report
-from .methods import DEFAULT_METHOD, METHODS, method_named
-from .methods.interface import AUTO, Method, ModelKind
-from .pipeline.dataset_job import DatasetJob, Summary, open_dataset
-from .pipeline.job import Job, JobSettings
-from .pipeline.remake import StoredSample
-from .progress import on_terminal
-from .settings import Settings
+from ..data import folders
+from ..data.manifest import SampleRange
+from ..data.sets import MAX_REFERENCES, DefectSet, checked
+from ..data.writer import Export
+from ..errors import InputError
+from ..methods import DEFAULT_METHOD, METHODS, method_named
+from ..methods.interface import AUTO, Method, ModelKind
+from ..pipeline.dataset_job import DatasetJob, Summary, open_dataset
+from ..pipeline.job import Job, JobSettings
+from ..progress import on_terminal
+from ..settings import Settings
+from .common import DEFAULT_CHECKPOINT, AnyPath, load_checkpoint
 
 if TYPE_CHECKING:
-    from .comfy.model import Checkpoint
-
-AnyPath = str | PathLike[str]
-DEFAULT_CHECKPOINT = "sd15"
-REPORT_FILES = "report.json", "chart.png", "missed.png"
+    pass
 
 _logger = logging.getLogger("flawsmith")
 
@@ -111,84 +101,11 @@ def generate(
     loaded = None
     if method_type.model is not ModelKind.NONE:
         inpainting = method_type.model is ModelKind.INPAINTING
-        loaded = _load(str(checkpoint), inpainting=inpainting, cpu=cpu, lowvram=lowvram)
+        loaded = load_checkpoint(str(checkpoint), inpainting=inpainting, cpu=cpu, lowvram=lowvram)
         # Only now is it known which preset the model prefers.
         job = replace(job, method=method_type.preset(preset, loaded).changed(**method_settings))
     with on_terminal() as progress:
         return DatasetJob(writer, job, loaded, Path(checkpoint).name, progress).generate(indexes)
-
-
-@torch.inference_mode()
-def remake(
-    dataset: AnyPath, *, line: int, out: AnyPath, checkpoint: AnyPath | None = None, cpu: bool = False
-) -> tuple[Path, Path]:
-    """Make one sample of a dataset again, and return the files of its image and its label.
-
-    Args:
-        dataset: A generated dataset, or its manifest.
-        line: The sample's line in the manifest, counting from 1.
-        out: A new .png file. The label goes beside it, with "_mask" added to its name.
-        checkpoint: The model, if the name that the manifest has for it does not find it.
-        cpu: Do not use a GPU.
-    """
-    folder = Path(dataset).parent if Path(dataset).name == MANIFEST else Path(dataset)
-    image_file = Path(out)
-    label_file = image_file.with_name(f"{image_file.stem}_mask.png")
-    if image_file.suffix.lower() != ".png" or image_file.exists() or label_file.exists():
-        raise InputError(f"Give --out a name that ends in .png, and is free both as {image_file} and as {label_file}.")
-    stored = StoredSample(folder, line)
-    loaded = None
-    if stored.job.method.model is not ModelKind.NONE:
-        loaded = _load(str(checkpoint or stored.checkpoint_name), inpainting=stored.inpainting, cpu=cpu)
-    with on_terminal() as progress:
-        sample = stored.remake(loaded, progress)
-    image_file.parent.mkdir(parents=True, exist_ok=True)
-    image_file.write_bytes(sample.photo.png())
-    label_file.write_bytes(mask_png(sample.label))
-    return image_file, label_file
-
-
-def evaluate(
-    dataset: AnyPath,
-    *,
-    real: AnyPath,
-    out: AnyPath | None = None,
-    name: str | None = None,
-    cpu: bool = False,
-    **settings: Any,
-) -> report.Report:
-    """Train a small detector on a generated dataset, and score it on real labelled photos.
-
-    Args:
-        dataset: A generated dataset, in any format.
-        real: A folder of real labelled photos. Those that the dataset was made from are never scored.
-        out: The folder for the report and its two pictures. By default it is "evaluation" in the dataset.
-        name: The type of the real defects that no folder or label names.
-        cpu: Do not use a GPU.
-        settings: Any evaluation setting of docs/settings.md, such as `steps=500`.
-
-    Returns:
-        The report, whose `figures` are what report.json holds.
-    """
-    config = report.EvaluationConfig().changed(**settings)
-    folder = report_folder(dataset, out)
-    if used := [file for file in REPORT_FILES if (folder / file).exists()]:
-        raise InputError(f"{folder} already holds {', '.join(used)}. Give another --out; nothing was changed.")
-    report.require_libraries()
-    photos = checked(folders.find_set(Path(real), name=name or "", testing=True))
-    device = torch.device("cuda" if torch.cuda.is_available() and not cpu else "cpu")
-    with on_terminal() as progress:
-        result = report.evaluate(Path(dataset), photos, config, device, progress)
-    contents = json.dumps(result.figures, indent=1).encode(), result.chart.png(), result.missed.png()
-    store = Store(folder)
-    with store.locked():
-        store.put(dict(zip(REPORT_FILES, contents, strict=True)))
-    return result
-
-
-def report_folder(dataset: AnyPath, out: AnyPath | None) -> Path:
-    """Where `evaluate` writes its files."""
-    return Path(dataset) / "evaluation" if out is None else Path(out)
 
 
 def _method_settings(
@@ -229,10 +146,3 @@ def _find_photos(
         raise InputError("The defect word is empty. Name the defect, such as 'crack'.")
     photos = folders.good_photos(Path(good), without=[Path(defect), Path(mask)])
     return DefectSet({name: [folders.one_defect(Path(defect), Path(mask))]}, photos)
-
-
-def _load(checkpoint: str, *, inpainting: bool, cpu: bool, lowvram: bool = False) -> "Checkpoint":
-    start_comfyui(cpu=cpu, lowvram=lowvram)
-    from .comfy import checkpoints  # which cannot be imported before ComfyUI has been found
-
-    return checkpoints.load(checkpoint, inpainting=inpainting)

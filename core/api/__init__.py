@@ -1,0 +1,8 @@
+"""The Python API. The command line is a thin layer over it, and docs/python.md has examples."""
+
+from ..errors import InputError
+from .evaluating import evaluate
+from .generating import generate
+from .reviewing import remake
+
+__all__ = ["InputError", "evaluate", "generate", "remake"]

@@ -9,7 +9,10 @@ def pytest_addoption(parser):
     parser.addoption("--full-size", action="store_true", help="also run the workflows on a full-size random SD 1.5")
     parser.addoption("--readers", action="store_true", help="also read exports back with anomalib and Ultralytics")
     parser.addoption("--real-vae", action="store_true", help="also test the check through SD 1.5's own autoencoder")
-    parser.addoption("--photos", type=Path, help="real photos for --real-vae, which otherwise draws its materials")
+    parser.addoption("--photos", type=Path, help="real photos for the groups that otherwise draw their own")
+    parser.addoption("--sam", action="store_true", help="also outline boxes with SAM 2.1, which is downloaded")
+    parser.addoption("--verdicts", action="store_true", help="also train detectors for long enough to test verdicts")
+    parser.addoption("--editor", action="store_true", help="also run the slower tests in the browser")
     parser.addoption("--gpu", action="store_true", help="start the host on a GPU, for test_gpu.py")
 
 

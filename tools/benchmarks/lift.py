@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from ...core.comfy import checkpoints, fingerprint
-from ...core.comfy.cache import remembered
 from ...core.comfy.start import start
+from ...core.data.cache import remembered
 from ...core.data.folders import find_set
 from ...core.data.sets import DefectSet, checked
 from ...core.errors import InputError

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from ...comfy import passes, prompt
-from ...comfy.cache import remembered
 from ...comfy.clip_gradient import guard_residuals
 from ...comfy.fingerprint import fingerprint, of_clip, of_model
 from ...comfy.gradient import value_and_gradient
 from ...comfy.inpainting import MaskedLatents
 from ...comfy.model import Clip, Model, Unet, training_sigmas
+from ...data.cache import remembered
 from ...progress import Progress
 from .config import ALGORITHM, TextualInversionConfig
 from .equations.textual_inversion import CAPTIONS, Batch, batches, optimise

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from ...comfy import passes
-from ...comfy.cache import remembered
 from ...comfy.fingerprint import fingerprint, of_model
 from ...comfy.gradient import value_and_gradient
 from ...comfy.model import Conditioning, Model, Unet, training_sigmas
 from ...comfy.prompt import Encoded
+from ...data.cache import remembered
 from ...progress import Progress
 from .config import ALGORITHM, O2MAGConfig
 from .equations import ago

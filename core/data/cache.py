@@ -20,15 +20,26 @@ def folder() -> Path:
     return Path(os.environ.get(VARIABLE) or default).expanduser()
 
 
+def _file(name: str) -> Path:
+    return folder() / f"{name}.safetensors"
+
+
+def recalled(name: str) -> dict[str, Tensor] | None:
+    """Return the tensors cached under `name`, or None if the entry is missing or damaged."""
+    with suppress(OSError, SafetensorError):
+        return load(_file(name).read_bytes())
+    return None
+
+
 def remembered(name: str, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
     """Return the tensors cached under `name`, computing and storing them first if there are none.
 
     The name should be a digest of all that the result depends on. A damaged entry is computed again, and a cache that
     cannot be written to gives only a warning.
     """
-    file = folder() / f"{name}.safetensors"
-    with suppress(OSError, SafetensorError):
-        return load(file.read_bytes())
+    if (tensors := recalled(name)) is not None:
+        return tensors
+    file = _file(name)
     tensors = {key: value.cpu().contiguous() for key, value in compute().items()}
     temporary = file.with_name(f".{uuid.uuid4().hex}")
     try:

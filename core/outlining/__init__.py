@@ -3,18 +3,26 @@
 from collections.abc import Sequence
 from typing import Literal
 
+import numpy as np
 import torch
+from scipy import ndimage
 from torch import Tensor
 
 from ..data.cache import recalled, remembered
 from ..data.photos import Box, Photo
 from ..errors import InputError
-from . import sam, threshold
-from .crop import Crop
+from . import lines, sam, threshold
+from .crop import Crop, Mask, Values
 
 Outliner = Literal["auto", "sam", "threshold"]
 
-_VERSION = 1  # raise it when a change alters SAM's outlines, so that cached ones are not used
+ALGORITHM = 3
+"""Raise this with any change that alters an outline, so that cached ones are not used."""
+
+_THRESHOLD_WEIGHT = 0.5  # of its log-odds, which are added to SAM's
+_SAM_BIAS = 0.8  # people label a little more than SAM does
+_THINNEST = 3  # a box with a shorter side has no room for anything but the defect
+_CRUMB = 0.05  # of the largest piece, or for a hole, of the whole outline
 
 
 def chosen(name: Outliner) -> Literal["sam", "threshold"]:
@@ -39,9 +47,16 @@ def outline(
     is one, and its outlines are cached on disk.
     """
     crop = Crop.around(photo, box, others)
-    if chosen(how) == "threshold":
-        return crop.restored(threshold.segment(crop))
-    return remembered(_entry(crop), lambda: {"mask": crop.restored(sam.segment(crop, device))})["mask"]
+    if min(crop.full_size) < _THINNEST:
+        return torch.ones(crop.full_size, dtype=torch.bool)
+    if (chosen(how) if how == "auto" else how) == "threshold":
+        return _cut(crop, threshold.log_odds(crop))
+
+    def with_sam() -> dict[str, Tensor]:
+        log_odds = sam.log_odds(crop, device) + _SAM_BIAS + _THRESHOLD_WEIGHT * threshold.log_odds(crop)
+        return {"mask": _cut(crop, log_odds)}
+
+    return remembered(_entry(crop), with_sam)["mask"]
 
 
 def cached(photo: Photo, box: Box, others: Sequence[Box] = ()) -> Tensor | None:
@@ -51,4 +66,22 @@ def cached(photo: Photo, box: Box, others: Sequence[Box] = ()) -> Tensor | None:
 
 
 def _entry(crop: Crop) -> str:
-    return f"outline-{_VERSION}-{crop.digest()}"
+    return f"outline-{ALGORITHM}-{crop.digest()}"
+
+
+def _cut(crop: Crop, log_odds: Values) -> Tensor:
+    """Turn log-odds into an outline. If no pixel is likely to be defect, the likeliest tenth is taken."""
+    region = log_odds >= (0 if log_odds.max() > 0 else np.percentile(log_odds, 90))
+    mask = crop.restored(lines.narrowed(crop, region))
+    return torch.from_numpy(_tidied(mask))
+
+
+def _tidied(mask: Mask) -> Mask:
+    """Drop crumbs and fill pinholes. A large hole stays, since a crack may run round good surface."""
+    pieces, _ = ndimage.label(mask, np.ones((3, 3)))
+    areas = np.bincount(pieces.ravel())
+    mask = mask & (areas >= _CRUMB * areas[1:].max())[pieces]
+    gaps, _ = ndimage.label(np.pad(~mask, 1, constant_values=True))
+    is_pinhole = np.bincount(gaps.ravel()) < _CRUMB * mask.sum()
+    is_pinhole[gaps[0, 0]] = False  # the surface round the outline
+    return mask | is_pinhole[gaps[1:-1, 1:-1]]

@@ -1,11 +1,14 @@
-"""Cuts a box and its surroundings out of a photo."""
+"""Cuts a box and its surroundings out of a photo, at the size at which outlines are found."""
 
 import hashlib
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -13,40 +16,90 @@ from ..data.photos import Box, Photo, rgb
 from ..errors import InputError
 
 Mask = NDArray[np.bool_]
+Values = NDArray[np.floating]
+
+_MOST_PIXELS = 512 * 512  # a larger crop is scaled down to this area
+_LEAST_MARGIN = 8
+_LEAST_RANGE = np.float32(1e-3)  # so that rounding errors in a flat crop are not stretched into a texture
 
 
 @dataclass(frozen=True, eq=False)
 class Crop:
-    """RGB `pixels` round a `box`. `surface` marks those that lie in no box."""
+    """The RGB `pixels` in and round a `box`, whose size on the photo is `full_size`.
 
-    pixels: NDArray[np.float32]
+    `surface` marks the pixels that lie in no box. The pixels are stretched to run from 0 to 1, so that neither the
+    exposure nor the bit depth matters.
+    """
+
+    pixels: Values
     box: Box
     surface: Mask
+    full_size: tuple[int, int]
 
     @classmethod
     def around(cls, photo: Photo, box: Box, others: Sequence[Box]) -> "Crop":
-        spans = [side.indices(size)[:2] for side, size in zip(box, photo.size, strict=True)]
-        if any(stop <= start for start, stop in spans):
+        """Crop to about twice the box's size, as far as the photo reaches. A narrow box gets more room at its sides."""
+        rows, columns = _ranges(box, photo.size)
+        if not rows or not columns:
             raise InputError("A box covers no pixel of its photo. Check that the labels belong to this photo.")
-        margin = max(8, *((stop - start) // 2 for start, stop in spans))
-        rows, columns = (slice(max(start - margin, 0), stop + margin) for start, stop in spans)
+        least = max(_LEAST_MARGIN, len(rows) // 4, len(columns) // 4)
+        down, across = (_widened(side, max(least, len(side) // 2)) for side in (rows, columns))
+        window = replace(photo, array=photo.array[down, across, :3])
+        scale = min(1, math.sqrt(_MOST_PIXELS / math.prod(window.size)))
+        size = math.ceil(scale * window.size[0]), math.ceil(scale * window.size[1])
 
         def moved(one: Box) -> Box:
-            down, across = (
-                slice(*(max(end - window.start, 0) for end in side.indices(size)[:2]))
-                for side, size, window in zip(one, photo.size, (rows, columns), strict=True)
+            first, second = _ranges(one, photo.size)
+            return (
+                _scaled(first, down.start, size[0] / window.size[0]),
+                _scaled(second, across.start, size[1] / window.size[1]),
             )
-            return down, across
 
-        pixels = rgb(photo.pixels((rows, columns))).contiguous().numpy()
-        surface = np.ones(pixels.shape[:2], bool)
+        surface = np.ones(size, bool)
         for one in (box, *others):
             surface[moved(one)] = False
-        return cls(pixels, moved(box), surface)
+        sparse = slice(None, None, max(1, int(0.25 / scale)))  # spares the memory of a huge crop in floats
+        pixels = rgb(resized(window.pixels((sparse, sparse)).permute(2, 0, 1), size).permute(1, 2, 0)).numpy()
+        stretched = (pixels - pixels.min()) / max(np.ptp(pixels), _LEAST_RANGE)
+        return cls(stretched, moved(box), surface, (len(rows), len(columns)))
 
-    def restored(self, mask: Mask) -> Tensor:
-        return torch.from_numpy(mask.copy() if mask.any() else ~mask)
+    @cached_property
+    def inside(self) -> Mask:
+        """The box, as a mask of the crop's size."""
+        inside = np.zeros_like(self.surface)
+        inside[self.box] = True
+        return inside
+
+    @property
+    def box_size(self) -> tuple[int, int]:
+        height, width = self.surface[self.box].shape
+        return height, width
+
+    def restored(self, mask: Mask) -> Mask:
+        """Scale a mask of the box back to the box's size on the photo. Its last pixel is never lost."""
+        coverage = resized(torch.from_numpy(mask)[None].float(), self.full_size)[0].numpy()
+        return coverage >= coverage.max() / 2
 
     def digest(self) -> str:
-        described = repr((self.pixels.shape, self.box)).encode()
+        """Return a digest of all that an outline depends on."""
+        described = repr((self.pixels.shape, self.box, self.full_size)).encode()
         return hashlib.sha256(described + self.pixels.tobytes() + self.surface.tobytes()).hexdigest()
+
+
+def resized(planes: Tensor, size: tuple[int, ...]) -> Tensor:
+    """Resample a (C, H, W) tensor."""
+    return F.interpolate(planes[None], size, mode="bilinear", antialias=True)[0]
+
+
+def _ranges(box: Box, size: tuple[int, int]) -> tuple[range, range]:
+    return range(size[0])[box[0]], range(size[1])[box[1]]
+
+
+def _widened(side: range, margin: int) -> slice:
+    return slice(max(side.start - margin, 0), side.stop + margin)
+
+
+def _scaled(side: range, origin: int, scale: float) -> slice:
+    """Convert rows or columns of the photo to the crop's. Rounding is outwards, so that a thin box keeps a pixel."""
+    start, stop = (max(end - origin, 0) * scale for end in (side.start, side.stop))
+    return slice(math.floor(start), math.ceil(stop))

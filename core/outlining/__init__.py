@@ -12,7 +12,7 @@ from ..data.cache import recalled, remembered
 from ..data.photos import Box, Photo
 from ..errors import InputError
 from . import lines, sam, threshold
-from .crop import Crop, Mask, Values
+from .crop import Crop, Mask, Values, resized_mask
 
 Outliner = Literal["auto", "sam", "threshold"]
 
@@ -72,7 +72,7 @@ def _entry(crop: Crop) -> str:
 def _cut(crop: Crop, log_odds: Values) -> Tensor:
     """Turn log-odds into an outline. If no pixel is likely to be defect, the likeliest tenth is taken."""
     region = log_odds >= (0 if log_odds.max() > 0 else np.percentile(log_odds, 90))
-    mask = crop.restored(lines.narrowed(crop, region))
+    mask = resized_mask(lines.narrowed(crop, region), crop.full_size)
     return torch.from_numpy(_tidied(mask))
 
 

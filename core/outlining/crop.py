@@ -75,11 +75,6 @@ class Crop:
         height, width = self.surface[self.box].shape
         return height, width
 
-    def restored(self, mask: Mask) -> Mask:
-        """Scale a mask of the box back to the box's size on the photo. Its last pixel is never lost."""
-        coverage = resized(torch.from_numpy(mask)[None].float(), self.full_size)[0].numpy()
-        return coverage >= coverage.max() / 2
-
     def digest(self) -> str:
         """Return a digest of all that an outline depends on."""
         described = repr((self.pixels.shape, self.box, self.full_size)).encode()
@@ -89,6 +84,12 @@ class Crop:
 def resized(planes: Tensor, size: tuple[int, ...]) -> Tensor:
     """Resample a (C, H, W) tensor."""
     return F.interpolate(planes[None], size, mode="bilinear", antialias=True)[0]
+
+
+def resized_mask(mask: Mask, size: tuple[int, int]) -> Mask:
+    """Resample a mask that is not empty to one that is not empty."""
+    coverage = resized(torch.from_numpy(mask)[None].float(), size)[0].numpy()
+    return coverage >= coverage.max() / 2
 
 
 def _ranges(box: Box, size: tuple[int, int]) -> tuple[range, range]:

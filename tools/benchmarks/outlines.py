@@ -90,7 +90,7 @@ def _figures(chosen: Sequence[Case], arm: Arm) -> dict[str, float]:
 
 def measure(sets: Path, arms: Sequence[Arm], half: Half) -> dict[str, dict[str, float]]:
     """Return each arm's mean IoU on each set, from tight and from loose boxes. The arm "box" fills the box."""
-    results = {}
+    results: dict[str, dict[str, float]] = {}
     for fit in ("tight", "loose"):
         chosen = list(cases(sets, half, loose=fit == "loose"))
         if not chosen:

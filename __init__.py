@@ -1,6 +1,6 @@
 """Flawsmith makes labelled defect images from a few real defects and photos of good parts.
 
-ComfyUI imports this folder as a node pack. Python programs call `generate`, `evaluate` and `remake`.
+ComfyUI imports this folder as a node pack. Python programs call `generate`, `evaluate` and the like.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from comfy_api.latest import ComfyExtension
 
-    from .core.api import evaluate, generate, remake
+    from .core.api import evaluate, generate, preview, remake
     from .core.errors import InputError
 
-__all__ = ["InputError", "evaluate", "generate", "remake"]
+__all__ = ["InputError", "evaluate", "generate", "preview", "remake"]
 
 WEB_DIRECTORY = "web"
-"""Holds the nodes' help pages."""
+"""Holds the editor's scripts and the nodes' help pages."""
 
 
 async def comfy_entrypoint() -> "ComfyExtension":

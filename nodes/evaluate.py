@@ -7,7 +7,7 @@ from comfy_api.latest import io, ui
 from ..core.comfy import directories, memory
 from ..core.comfy.progress import in_editor
 from ..core.data import folders
-from ..core.data.sets import checked
+from ..core.data.checking import checked
 from ..core.data.sheet import stacked
 from ..core.evaluation import report
 from . import sockets, widgets

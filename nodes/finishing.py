@@ -15,9 +15,10 @@ from ..core.comfy.sampling import through_vae
 from ..core.compositing import check, verdict
 from ..core.compositing.cut_paste import SourcePatch
 from ..core.data import memory, sheet
+from ..core.data.checking import checked
 from ..core.data.folders import DEFAULT_NAME
 from ..core.data.photos import Photo, is_grey, rgb
-from ..core.data.sets import DefectSet, checked, digest, require_defect
+from ..core.data.sets import DefectSet, digest, require_defect
 from ..core.data.writer import DatasetWriter, Export
 from ..core.errors import InputError
 from ..core.pipeline.job import JobSettings

@@ -12,8 +12,8 @@ from ..core.data import memory
 from ..core.data.augment import Augmentation
 from ..core.data.sheet import placements
 from ..core.placement.config import Placement
-from ..core.placement.pieces import separated
 from ..core.placement.planner import Planner
+from ..core.placement.references import separated
 from . import sockets, widgets
 from .sockets import ConfiguredSet
 

@@ -7,8 +7,10 @@ from torch import Tensor
 
 from ..core.comfy import directories
 from ..core.data import folders, memory, samples
+from ..core.data.checking import checked
+from ..core.data.naming import comma_list
 from ..core.data.photos import Photo
-from ..core.data.sets import MAX_REFERENCES, DefectSet, checked
+from ..core.data.sets import MAX_REFERENCES, DefectSet
 from ..core.errors import InputError
 from . import sockets
 from .sockets import ConfiguredSet
@@ -86,7 +88,7 @@ class LoadDefectSet(io.ComfyNode):
         good = _path(good_folder)
         fence = directories.input_folder()
         if path:
-            found = folders.find_set(path, name=defect, types=folders.type_list(types), good=good, fence=fence)
+            found = folders.find_set(path, name=defect, types=comma_list(types), good=good, fence=fence)
         else:
             found = samples.sample_set()
             found = DefectSet(found.defects, folders.good_photos(good, fence)) if good else found

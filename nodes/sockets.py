@@ -10,8 +10,9 @@ from torch import Tensor
 from ..core.comfy.model import Checkpoint, Clip, Model, Vae
 from ..core.compositing.focus import Window
 from ..core.data import masks, memory
+from ..core.data.checking import checked
 from ..core.data.photos import Photo, rgb
-from ..core.data.sets import DefectSet, GoodPhoto, checked
+from ..core.data.sets import DefectSet, GoodPhoto
 from ..core.errors import InputError
 from ..core.pipeline.job import JobSettings
 

@@ -14,7 +14,7 @@ from ..core.methods.driftremover.loss_plot import loss_plot
 from ..core.methods.driftremover.tokens import GOOD_PHOTOS, TokenPair
 from ..core.methods.interface import Setup
 from ..core.pipeline.job import JobSettings
-from ..core.placement.pieces import separated
+from ..core.placement.references import separated
 from . import sockets, widgets
 
 

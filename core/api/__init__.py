@@ -2,7 +2,7 @@
 
 from ..errors import InputError
 from .evaluating import evaluate
-from .generating import generate
+from .generating import generate, preview
 from .reviewing import remake
 
-__all__ = ["InputError", "evaluate", "generate", "remake"]
+__all__ = ["InputError", "evaluate", "generate", "preview", "remake"]

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ..data import folders
+from ..data.checking import checked
 from ..data.files import Store
-from ..data.sets import checked
 from ..errors import InputError
 from ..evaluation import report
 from ..progress import on_terminal

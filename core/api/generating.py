@@ -1,29 +1,25 @@
 """Making a dataset."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
-from ..data import folders
-from ..data.manifest import SampleRange
-from ..data.sets import MAX_REFERENCES, DefectSet, checked
-from ..data.writer import Export
-from ..errors import InputError
-from ..methods import DEFAULT_METHOD, METHODS, method_named
-from ..methods.interface import AUTO, Method, ModelKind
+from ..data.files import Store
+from ..data.out_folder import require_apart_from_inputs
+from ..methods import DEFAULT_METHOD
+from ..methods.interface import AUTO, ModelKind
+from ..pipeline import preview as previewing
 from ..pipeline.dataset_job import DatasetJob, Summary, open_dataset
-from ..pipeline.job import Job, JobSettings
 from ..progress import on_terminal
-from ..settings import Settings
 from .common import DEFAULT_CHECKPOINT, AnyPath, load_checkpoint
+from .request import JobRequest, find_photos
 
-if TYPE_CHECKING:
-    pass
+PREVIEW = "preview"
 
 _logger = logging.getLogger("flawsmith")
 
@@ -53,7 +49,7 @@ def generate(
 
     Args:
         out: A new folder, or one that the same job has begun.
-        dataset: A folder of real defects and good photos.
+        dataset: A folder of real defects: a YOLO, COCO or Pascal VOC dataset, or photos with masks or LabelMe files.
         types: Which of its defect types to use. By default it is all of them.
         references: How many real defects of each type to use, or a `Fraction` of them. 0 uses all.
         defect: One photo of a real defect, in place of `dataset`. It needs `mask`, `good` and `name`.
@@ -69,6 +65,7 @@ def generate(
         lowvram: Use ComfyUI's mode for a small GPU.
         log: Is told which photos were found and left out, before the long work starts.
         settings: Any setting of docs/settings.md, such as `count=100`, `format="yolo"` or `boost=50`.
+            `balance=200` is short for `balance=True, count=200`.
 
     Returns:
         How many samples were made and how many tries were rejected.
@@ -76,73 +73,53 @@ def generate(
     Raises:
         InputError: Something given cannot be used, and the message says what to do about it.
     """
-    method_type = method_named(method)
-    method_settings = _method_settings(method_type, settings, log)
-    if masks is not None:
-        settings.setdefault("shape", "masks")
-    job_settings = JobSettings().taking(settings)
-    export = Export().taking(settings)
-    indexes = SampleRange().taking(settings).indexes()
-    chosen = method_type.preset(preset).changed(**method_settings)
-
+    request = JobRequest.of(method, preset, settings, has_masks=masks is not None, log=log)
     # Every input is read, and so checked, before the model is loaded.
-    found = _find_photos(dataset, types, defect, mask, good, name)
-    if allowed is not None:
-        found = folders.with_regions(found, Path(allowed))
-    if masks is not None:
-        found = replace(found, shapes=folders.mask_files(Path(masks)))
-    job_settings.placement.require(len(found.shapes))
-    if not 0 <= references <= MAX_REFERENCES:
-        raise InputError(f"references must be a share, or a number up to {MAX_REFERENCES}, but is {references}.")
-    job = Job(checked(found, references), chosen, job_settings)
-    log(job.inputs.summary())
-    writer = open_dataset(Path(out), job, export)
+    inputs = find_photos(request, dataset, types, references, defect, mask, good, name, masks, allowed)
+    job = request.job(inputs)
+    writer = open_dataset(Path(out), job, request.export)
+    log(writer.inputs.summary())
+    if job.outliner != job.settings.outline:
+        log(f"Boxes are outlined by {'SAM 2.1' if job.outliner == 'sam' else 'a threshold, since SAM cannot be had'}.")
 
     loaded = None
-    if method_type.model is not ModelKind.NONE:
-        inpainting = method_type.model is ModelKind.INPAINTING
+    if job.method.model is not ModelKind.NONE:
+        inpainting = job.method.model is ModelKind.INPAINTING
         loaded = load_checkpoint(str(checkpoint), inpainting=inpainting, cpu=cpu, lowvram=lowvram)
-        # Only now is it known which preset the model prefers.
-        job = replace(job, method=method_type.preset(preset, loaded).changed(**method_settings))
+        job = replace(job, method=request.method(loaded))  # only now is it known which preset the model prefers
     with on_terminal() as progress:
-        return DatasetJob(writer, job, loaded, Path(checkpoint).name, progress).generate(indexes)
+        return DatasetJob(writer, job, loaded, Path(checkpoint).name, progress).generate(request.indexes)
 
 
-def _method_settings(
-    method: type[Method[Any]], settings: Mapping[str, Any], log: Callable[[str], object]
-) -> dict[str, Any]:
-    """Pick out the method's own settings. One that only another method has is named and ignored."""
-    shared = _option_names([JobSettings(), Export(), SampleRange()])
-    own = _option_names([method.defaults()])
-    of_any_method = _option_names(other.defaults() for other in METHODS.values())
-    for name in settings:
-        if name in shared or name in own:
-            continue
-        if name not in of_any_method:
-            raise InputError(f"There is no setting {name!r}. docs/settings.md lists them.")
-        log(f"Ignored {name}, which is not a setting of {method.name}.")
-    return {name: value for name, value in settings.items() if name in own}
+@torch.inference_mode()
+def preview(*, out: AnyPath = "output", log: Callable[[str], object] = _logger.info, **options: Any) -> list[Path]:
+    """Show in seconds, with no model, what `generate` would read and where it would put defects.
 
+    Args:
+        out: The pictures go in its subfolder "preview". Nothing else is written.
+        log: Is told what was read and left out.
+        options: Any other argument of `generate`.
 
-def _option_names(all_settings: Iterable[Settings]) -> set[str]:
-    return {name for settings in all_settings for name in settings.options()}
-
-
-def _find_photos(
-    dataset: AnyPath | None,
-    types: str | Sequence[str],
-    defect: AnyPath | None,
-    mask: AnyPath | None,
-    good: AnyPath | None,
-    name: str | None,
-) -> DefectSet:
-    if dataset is not None and defect is None and mask is None:
-        type_names = folders.type_list(types) if isinstance(types, str) else types
-        good_path = None if good is None else Path(good)
-        return folders.find_set(Path(dataset), name=name or "", types=type_names, good=good_path)
-    if dataset is not None or defect is None or mask is None or good is None or name is None:
-        raise InputError("Give either --dataset, or all of --defect, --mask, --good and --name.")
-    if not name.strip():
-        raise InputError("The defect word is empty. Name the defect, such as 'crack'.")
-    photos = folders.good_photos(Path(good), without=[Path(defect), Path(mask)])
-    return DefectSet({name: [folders.one_defect(Path(defect), Path(mask))]}, photos)
+    Returns:
+        The picture of each reference's outline and, if any defect found a place, the picture of those places.
+    """
+    for name in ("checkpoint", "cpu", "lowvram"):
+        options.pop(name, None)
+    names = ("dataset", "types", "references", "defect", "mask", "good", "name", "masks", "allowed")
+    photos = {name: options.pop(name) for name in names if name in options}
+    method, preset = options.pop("method", DEFAULT_METHOD), options.pop("preset", AUTO)
+    request = JobRequest.of(method, preset, options, has_masks=photos.get("masks") is not None, log=log)
+    job = request.job(find_photos(request, **photos))
+    folder = Path(out) / PREVIEW
+    require_apart_from_inputs(Path(out), job.inputs)
+    writer = open_dataset(folder, job, request.export)
+    log(writer.inputs.summary())
+    found = previewing.preview(replace(job, inputs=writer.inputs), writer.usable)
+    for remark in found.remarks:
+        log(remark)
+    pictures = {"references.png": found.references, "places.png": found.places}
+    files = {name: picture.png() for name, picture in pictures.items() if picture}
+    store = Store(folder)
+    with store.locked():
+        store.put(files)
+    return [folder / name for name in files]

@@ -5,10 +5,12 @@ from argparse import SUPPRESS, ArgumentParser
 from collections.abc import Callable, Sequence
 
 from ..errors import InputError
-from . import evaluating, generating, reviewing
 
 
 def parser() -> ArgumentParser:
+    # These bring in PyTorch, which takes long enough for a user to press Ctrl-C.
+    from . import evaluating, generating, reviewing
+
     root = ArgumentParser(prog="flawsmith", description="Make labelled defect images from a few real defects.")
     commands = root.add_subparsers(required=True, metavar="COMMAND")
 
@@ -24,9 +26,9 @@ def parser() -> ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
-    options = vars(parser().parse_args(arguments))
-    command = options.pop("run")
     try:
+        options = vars(parser().parse_args(arguments))
+        command = options.pop("run")
         command(**options)
     except (InputError, OSError) as error:
         print(f"flawsmith: {error}", file=sys.stderr)

@@ -18,9 +18,11 @@ CHECKPOINT = "sd15|sandbox|FILE"
 CPU = "Do not use a GPU."
 
 
-def add_settings(add: AddArgument, settings: Settings) -> None:
+def add_settings(add: AddArgument, settings: Settings, but: str = "") -> None:
+    """Declare a flag for each setting, `but` the one that the command declares itself."""
     for option in settings.options().values():
-        add_flag(add, option, help_of(option))
+        if option.name != but:
+            add_flag(add, option, help_of(option))
 
 
 def add_flag(add: AddArgument, option: Option, help: str) -> None:
@@ -36,7 +38,7 @@ def add_flag(add: AddArgument, option: Option, help: str) -> None:
 
 
 def help_of(option: Option) -> str:
-    return f"{option.help} Default: {option.shown_default}."
+    return f"{option.help} Default: {option.shown_default}." if option.shown_default else option.help
 
 
 def amount(text: str) -> Fraction:

@@ -9,9 +9,11 @@ from typing import Any
 from ..api import generating
 from ..api.common import DEFAULT_CHECKPOINT
 from ..data import samples
+from ..data.export import Export
 from ..data.files import numbered
+from ..data.formats.yolo import DESCRIPTION
 from ..data.manifest import SampleRange
-from ..data.writer import Export
+from ..data.readers.options import ReadingOptions
 from ..methods import DEFAULT_METHOD, METHODS
 from ..methods.choices import METHOD_HELP, PRESET_HELP, PRESET_NAMES
 from ..methods.interface import AUTO
@@ -21,7 +23,10 @@ from .arguments import CHECKPOINT, CPU, AddCommand, add_flag, add_settings, amou
 
 
 def add_commands(command: AddCommand) -> None:
-    _add_generate(command("generate", "Make a dataset from your own photos, or finish one.", generate))
+    generating_parser = command("generate", "Make a dataset from your own photos, or finish one.", generate)
+    _add_job(generating_parser, required=True, help="A new folder, or one that this job has begun.")
+    previewing = command("preview", "Show what generate would read, and where defects would go. It needs no model.", preview)
+    _add_job(previewing, help="The pictures go in its subfolder preview. Default: output.")
     add = command("demo", "Make 8 samples from the sample photos, with the sandbox model.", demo).add_argument
     add("--out", type=Path, default=Path("output/demo"), metavar="DIR", help="Default: %(default)s.")
 
@@ -29,6 +34,13 @@ def add_commands(command: AddCommand) -> None:
 def generate(**options: Any) -> None:
     summary = generating.generate(**options, log=partial(print, flush=True))
     print(f"{summary} Look at {summary.contact_sheet}")
+    if (description := summary.folder / DESCRIPTION).exists():
+        print(f"To train on it, give yolo train: data={description.resolve()}")
+
+
+def preview(**options: Any) -> None:
+    pictures = generating.preview(**options, log=partial(print, flush=True))
+    print(f"Look at {' and '.join(map(str, pictures))}")
 
 
 def demo(out: Path) -> None:
@@ -45,9 +57,10 @@ def demo(out: Path) -> None:
     )
 
 
-def _add_generate(parser: ArgumentParser) -> None:
+def _add_job(parser: ArgumentParser, **out: Any) -> None:
+    """Declare the options of `generate`. `out` says how the command takes --out."""
     add = parser.add_argument_group("photos").add_argument
-    add("--dataset", type=Path, metavar="DIR", help="MVTec's layout, or photos with masks or LabelMe files.")
+    add("--dataset", type=Path, metavar="DIR", help="YOLO, COCO, VOC, MVTec, masks or LabelMe files.")
     add("--types", metavar="A,B", help="The dataset's defect types to use. Default: all.")
     add("--references", type=amount, metavar="N", help="Real defects of each type, or a share: 1/3. Default: all.")
     add("--defect", type=Path, metavar="PHOTO", help="One photo of a real defect, in place of a dataset.")
@@ -57,12 +70,16 @@ def _add_generate(parser: ArgumentParser) -> None:
     add("--masks", type=Path, metavar="MASK_OR_FOLDER", help="Your own target masks. They imply --shape masks.")
     add("--allowed", type=Path, metavar="MASK_OR_FOLDER", help="Where defects may go: on every photo, or by name.")
 
+    add_settings(parser.add_argument_group("overriding how --dataset is read").add_argument, ReadingOptions())
+
     add = parser.add_argument_group("dataset").add_argument
-    add("--out", required=True, type=Path, metavar="DIR", help="A new folder, or one that this job has begun.")
+    add("--out", type=Path, metavar="DIR", **out)
+    balance = JobSettings().options()["balance"]
+    add("--balance", nargs="?", const=True, type=int, metavar="N", help=f"{balance.help} N stands for --count N.")
     add_settings(add, SampleRange())
     add_settings(add, Export())
 
-    add_settings(parser.add_argument_group("settings of every method").add_argument, JobSettings())
+    add_settings(parser.add_argument_group("settings of every method").add_argument, JobSettings(), but="balance")
 
     add = parser.add_argument_group("method and model").add_argument
     add("--method", choices=METHODS, help=f"{METHOD_HELP} Default: {DEFAULT_METHOD}.")

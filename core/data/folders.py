@@ -1,28 +1,30 @@
-"""Finds defect sets, good photos and masks in the user's folders.
-
-A set may have MVTec's layout, photos with masks beside them, or LabelMe files. This module walks the folders, and
-`inventory` works out which file is which.
-"""
+"""Finds defect sets, good photos and masks in the user's folders. The readers work out which file is which."""
 
 import hashlib
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ..errors import InputError
-from .inventory import Inventory, read_with_mask, read_with_shapes
-from .labelme import Annotation
-from .manifest import MANIFEST, SETTINGS
-from .masks import read_mask
-from .naming import Named
-from .photos import SUFFIXES, read_photo
-from .sets import DefectSet, GoodPhoto, MaskFile, RealDefect
+from torch import Tensor
 
-MAX_FILES = 250_000
+from ..errors import InputError
+from . import choosing
+from .collection import OwnPhoto, labelled_defect
+from .manifest import SETTINGS
+from .masks import read_mask, read_region
+from .photos import SUFFIXES, read_photo
+from .readers import read_collection
+from .readers.inventory import Inventory, read_with_mask, read_with_shapes
+from .readers.labelme import Annotation
+from .readers.listing import Listing
+from .readers.named import Named
+from .readers.options import ReadingOptions
+from .readers.walking import walk
+from .sets import DefectSet, GoodPhoto, MaskFile, RealDefect
+from .split import TRAIN
+
 DEFAULT_NAME = "defect"
-_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 
 
 def find_set(
@@ -33,65 +35,115 @@ def find_set(
     good: Path | None = None,
     fence: Path | None = None,
     testing: bool = False,
+    options: ReadingOptions | None = None,
 ) -> DefectSet:
     """Return the defect set in a folder, with only the given `types` if there are any.
 
     `name` is the type of defects that no folder or label names. `good` replaces the folder's own good photos. With a
-    `fence`, a link that leads out of that folder is refused. `testing` takes the good photos that are held out for
-    testing instead of those for training.
+    `fence`, a link that leads out of that folder is refused. With `testing`, the set is for scoring a detector: it has
+    the photos of every side, and need have no good ones.
     """
-    found = Inventory(folder, _walk(folder, fence, deep=True))
-    defects = found.defects(name.strip() or DEFAULT_NAME)
-    if not defects:
+    if (folder / SETTINGS).exists():
+        raise InputError(f"Flawsmith generated {folder}, so its defects are not all real. Give the original photos.")
+    listing = Listing(folder, walk(folder, fence), options)
+    found = read_collection(listing, name.strip() or DEFAULT_NAME)
+    if all(photo.is_good for photo in found.photos):
+        advice = f"{found.notes[0]} " if found.notes else ""
         raise InputError(
-            f"{folder} holds no defect photo with a mask. Put x_mask.png or LabelMe's x.json beside x.jpg, "
-            "or use MVTec's layout."
+            f"{folder} holds no defect photo with a mask or a label. It has {listing.seen()}. {advice}"
+            "Give a YOLO, COCO or Pascal VOC dataset, MVTec's layout, or x_mask.png or LabelMe's x.json beside x.jpg."
         )
-    if unknown := [wanted for wanted in types if wanted not in defects]:
-        raise InputError(f"{folder} has no defect type {unknown[0]!r}. It has {', '.join(defects)}.")
-    photos = found.good(testing=testing) if good is None else good_photos(good, fence)
-    if not photos:
-        raise InputError(f"{folder} holds no good photos. Put them in a subfolder named good, or name their folder.")
-    chosen = {kind: references for kind, references in defects.items() if not types or kind in types}
-    others = {kind: references for kind, references in defects.items() if kind not in chosen}
-    return DefectSet(chosen, photos, notes=found.notes(photos), set_aside=others)
+    if testing:
+        return choosing.for_scoring(found, types)
+    inputs = choosing.for_generating(found, types)
+    return choosing.with_own_photos(inputs) if good is None else with_good_photos(inputs, good, fence)
 
 
-def one_defect(photo: Path, mask: Path) -> RealDefect:
-    """Return the real defect in one photo. `mask` is a mask image or a LabelMe file."""
+def one_defect(photo: Path, mask: Path, name: str = DEFAULT_NAME) -> RealDefect:
+    """Return the real defect in one photo, whose type is `name`. `mask` is a mask image or a LabelMe file."""
     if mask.suffix.lower() != ".json":
-        return RealDefect(photo.name, mask.name, partial(read_with_mask, photo, mask))
+        return RealDefect(photo.name, mask.name, partial(read_with_mask, photo, mask), file=photo)
     annotation = Annotation.read(mask)
-    if annotation is None:
-        raise InputError(f"{mask} is not a LabelMe file. Give one, or a mask that is white on black.")
-    return RealDefect(photo.name, mask.name, partial(read_with_shapes, photo, annotation, None))
+    if not annotation.has_boxes:
+        return RealDefect(photo.name, mask.name, partial(read_with_shapes, photo, annotation, None), file=photo)
+    labels = [label.named(name) for label in annotation.labels(read_photo(photo), name)]
+    return replace(labelled_defect(photo.name, mask.name, partial(read_photo, photo), labels, name), file=photo)
+
+
+def with_good_photos(
+    inputs: DefectSet, path: Path, fence: Path | None = None, without: Sequence[Path] = ()
+) -> DefectSet:
+    """Return the set with the photos at `path` to draw on. Those of them that are labelled keep their labels."""
+    default = next(iter(inputs.defects)) if len(inputs.defects) == 1 else DEFAULT_NAME
+    photos, notes = _photos_at(path, fence, without, default)
+    return choosing.with_other_photos(replace(inputs, notes=[*inputs.notes, *notes]), photos)
 
 
 def good_photos(path: Path, fence: Path | None = None, without: Sequence[Path] = ()) -> list[GoodPhoto]:
-    """Return the good photos at `path`, except for the files in `without`.
+    """Return the photos at `path` that show no defect, except for the files in `without`."""
+    photos, _ = _photos_at(path, fence, without, DEFAULT_NAME)
+    good = [photo.to_draw_on() for photo in photos if photo.is_good]
+    if not good:
+        raise InputError(f"Every photo in {path} is labelled with a defect. Give photos of good parts.")
+    return good
 
-    `path` is one photo, or a folder of photos. If no photo lies directly in the folder, it is read as a defect set, and
-    that set's good photos are returned. Masks are skipped, and so are the photos that they mark.
+
+def _photos_at(
+    path: Path, fence: Path | None, without: Sequence[Path], default: str
+) -> tuple[list[OwnPhoto], list[str]]:
+    """Return the photos to draw on at `path`, and notes on the files that were left out.
+
+    `path` is one photo, or a folder of photos. If no photo lies directly in the folder, it is read as a dataset, and
+    its good photos are returned. Masks among the photos are skipped, and so are the photos that they mark.
     """
     if not path.is_dir():
-        return [GoodPhoto(path.name, partial(read_photo, path))]
-    top = Inventory(path, _walk(path, fence, deep=False))
+        return [OwnPhoto(path.name, path, partial(read_photo, path))], []
+    listing = Listing(path, walk(path, fence, deep=False))
+    top = Inventory(listing, default)
     if top.photos:
-        photos = top.unmarked(top.photos)
+        unmarked = [listing.own_photo(photo) for photo in top.photos if top.is_unmarked(photo)]
+        labelled = _labelled_nearby(path, fence, default)
+        photos = [replace(labelled.get(photo.file, photo), name=photo.name, side=TRAIN) for photo in unmarked]
+        notes = top.strays() + [f"Left out: {file.name} is in a format that cannot be read." for file in listing.unreadable]
     else:
-        whole_set = Inventory(path, _walk(path, fence, deep=True))
-        photos = whole_set.good()
+        photos = choosing.good_for_training(read_collection(Listing(path, walk(path, fence)), default))
+        notes = []
+    listing.problems.require_none()
     unwanted = {file.resolve() for file in without}
-    photos = [photo for photo in photos if (path / photo.name).resolve() not in unwanted]
+    photos = [photo for photo in photos if photo.file and photo.file.resolve() not in unwanted]
     if not photos:
         raise InputError(f"{path} holds no photos of good parts. Give the folder that they are directly in.")
-    return photos
+    return photos, notes
 
 
-def mask_files(path: Path, fence: Path | None = None) -> list[MaskFile]:
+def _labelled_nearby(path: Path, fence: Path | None, default: str) -> dict[Path | None, OwnPhoto]:
+    """Return the photos in a folder that are labelled: by files among them, or in a folder of labels next to it.
+
+    Only a folder with a name such as images, or images/train, has its labels next to it.
+    """
+    place = path.resolve()
+    root = place
+    while root.parent != root and not Named(Path(root.name, "x")).groups and len(place.relative_to(root).parts) < 2:
+        if fence and not root.parent.is_relative_to(fence):
+            break
+        root = root.parent
+    inner = place.relative_to(root)
+    files = [inner / file for file in walk(place, fence, deep=False)]
+    for above in inner.parents:
+        for near in sorted((root / above).iterdir()):
+            name = above / near.name
+            if near.is_file() and near.suffix.lower() in (".yaml", ".json") and (fence is None or not near.is_symlink()):
+                files.append(name)
+            elif near.is_dir() and Named(Path(near.name, "x")).mask_folder and (fence is None or not near.is_symlink()):
+                files += [name / file for file in walk(near, fence)]
+    found = read_collection(Listing(root, files), default)
+    return {path / photo.file.name: photo for photo in found.photos if photo.file and not photo.is_good}
+
+
+def mask_files(path: Path, fence: Path | None = None, read: Callable[[Path], Tensor] = read_mask) -> list[MaskFile]:
     """Return the mask at `path` or, if it is a folder, the masks directly in it."""
-    files = [path / file for file in _walk(path, fence, deep=False)] if path.is_dir() else [path]
-    masks = [MaskFile(file.name, partial(read_mask, file)) for file in files if file.suffix.lower() in SUFFIXES]
+    files = [path / file for file in walk(path, fence, deep=False)] if path.is_dir() else [path]
+    masks = [MaskFile(file.name, partial(read, file)) for file in files if file.suffix.lower() in SUFFIXES]
     if not masks:
         raise InputError(f"{path} holds no masks. Give a picture, or the folder that several are directly in.")
     return masks
@@ -102,7 +154,7 @@ def with_regions(inputs: DefectSet, path: Path) -> DefectSet:
 
     `path` is one mask for all the photos, or a folder with a mask for each, matched by name.
     """
-    masks = mask_files(path)
+    masks = mask_files(path, read=read_region)
     if not path.is_dir():
         return inputs.within(masks[0])
     regions = {Named(Path(mask.name)).stem: mask for mask in masks}
@@ -115,52 +167,10 @@ def with_regions(inputs: DefectSet, path: Path) -> DefectSet:
     return replace(inputs, good=good)
 
 
-def type_list(text: str) -> list[str]:
-    """Split a comma-separated list of defect types into their names."""
-    return [name.strip() for name in text.split(",") if name.strip()]
-
-
 def stamp(folder: Path, fence: Path) -> str:
     """Return a hash of the files' names, sizes and modification times, which changes when any file does."""
     records = []
-    for file in _walk(folder, fence, deep=True):
+    for file in walk(folder, fence):
         stat = (folder / file).stat()
         records.append((file, stat.st_size, stat.st_mtime_ns))
     return hashlib.sha256(ascii(records).encode()).hexdigest()
-
-
-def _walk(root: Path, fence: Path | None, *, deep: bool) -> Iterator[Path]:
-    """Yield the files in `root` in order of name, as relative paths. `deep` includes those in subfolders.
-
-    Hidden files are skipped, and so are datasets that were generated inside `root`.
-    """
-    if not root.is_dir():
-        raise InputError(f"{root} is not a folder. Give the folder that holds the photos.")
-    visited = set()
-    count = 0
-    for place, folders, files in os.walk(root, followlinks=True):
-        here = Path(place)
-        is_generated = here != root and (SETTINGS in files or MANIFEST in files)
-        if here.resolve() in visited or is_generated:
-            folders.clear()
-            continue
-        visited.add(here.resolve())
-        if deep:
-            folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in _SYSTEM_FOLDERS)
-        else:
-            folders.clear()
-        count += len(files) + len(folders)
-        if count > MAX_FILES:
-            raise InputError(f"{root} holds over {MAX_FILES} files. Give the folder of one product's photos.")
-        if fence:
-            for name in folders + files:
-                _refuse_link_out(here / name, fence)
-        for name in sorted(files):
-            file = here / name
-            if not name.startswith(".") and file.is_file():
-                yield file.relative_to(root)
-
-
-def _refuse_link_out(path: Path, fence: Path) -> None:
-    if path.is_symlink() and not path.resolve().is_relative_to(fence):
-        raise InputError(f"{path} is a link out of {fence}. Copy the files in instead.")

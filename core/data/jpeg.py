@@ -61,13 +61,16 @@ class Jpeg:
             height, width = width, height
         return jpeg
 
+    def options(self, channels: int) -> dict[str, Any]:
+        """What Pillow must be told to compress an image with that many channels in this way."""
+        return {"qtables": [list(table) for table in self.tables[:channels]], "subsampling": self.subsampling}
+
     def round_trip(self, array: NDArray[np.uint8]) -> NDArray[np.uint8]:
         """Compress and decode an (H, W, 1) or (H, W, 3) array, with the grid starting at its corner."""
         channels = array.shape[2]
         image = Image.fromarray(array[..., 0] if channels == 1 else array)
-        tables = [list(table) for table in self.tables[:channels]]
         file = io.BytesIO()
-        image.save(file, "JPEG", qtables=tables, subsampling=self.subsampling)
+        image.save(file, "JPEG", **self.options(channels))
         with Image.open(file, formats=["JPEG"]) as decoded:
             return np.atleast_3d(np.array(decoded))
 

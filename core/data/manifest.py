@@ -12,6 +12,7 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.jsonl"
 SETTINGS = "flawsmith.json"
 REAL = "real.jsonl"
+DISCARDED = "discarded.jsonl"
 
 MAX_SAMPLES = 100_000
 """The most samples of one type. Their names have five digits, because readers pair images with masks by sort order."""
@@ -44,14 +45,14 @@ def decode(text: bytes, file: Path) -> Line:
         record = json.loads(text)
         version = record["format_version"]
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{file} is damaged, or is not Flawsmith's ({error!r}). Restore it from a copy.") from error
+        raise InputError(f"{file} is damaged, or is not Flawsmith's ({str(error)[:200]}). Restore it from a copy.") from error
     if version != FORMAT_VERSION:
         raise InputError(f"{file} has format version {version}, from a later Flawsmith. Update this one.")
     return record
 
 
 def lines(folder: Path, name: str = MANIFEST) -> Iterator[Line]:
-    """Read a dataset's manifest, or its `REAL` list. A last line that a killed job left unfinished is skipped."""
+    """Read a dataset's manifest, or another of its lists. A last line that a killed job left unfinished is skipped."""
     path = folder / name
     if not path.exists():
         return

@@ -12,10 +12,12 @@ from scipy import ndimage
 from torch import Tensor
 
 from ..errors import InputError
-from .photos import Box, Photo, read_photo, upright
+from .photos import Box, Header, Photo, read_photo, upright
 
 _FAINT = 32 / 255  # a mask with no brighter pixel than this may hold class numbers
 _MOST_MID_TONES = 0.25  # of a file's pixels: with more, it is a photo
+_CLEAR_OF_THE_BORDER = 0.1  # an area with less of the frame's border than this is what was painted
+_ONE_COLOUR = 0.01
 _FLAT = 5  # pixels: no soft edge or JPEG ripple is constant over a square this wide
 
 
@@ -30,20 +32,54 @@ def read_mask(file: Path, photo: Photo | None = None) -> Tensor:
     are fewer.
     """
     name = f"The mask {file.name}"
-    mask = binarise(_soft_mask(read_photo(file), name), name)
-    if photo is None:
-        return mask
+    mask = mask_of(read_photo(file), name)
+    return mask if photo is None else lined_up(mask, photo, name)
+
+
+def mask_of(picture: Photo, name: str) -> Tensor:
+    """Return what a picture marks, by the rules of `read_mask`. `name` is what messages call it."""
+    return binarise(_soft_mask(picture, name), name)
+
+
+def read_region(file: Path) -> Tensor:
+    """Read a region that the user painted. Unlike a defect, it may cover most of the frame.
+
+    A painting program leaves the paint opaque, whereas ComfyUI's mask editor makes it transparent in the photo.
+    """
+    picture = read_photo(file)
+    name = f"The region {file.name}"
+    if not _has_transparency(picture):
+        return mask_of(picture, name)
+    opaque = (_opacity(picture) > 0.5).numpy()
+    border = np.concatenate([opaque[0], opaque[-1], opaque[:, 0], opaque[:, -1]]).mean()
+    if min(border, 1 - border) < _CLEAR_OF_THE_BORDER:
+        paint_is_opaque = border < 0.5
+    else:
+        paint_is_opaque = picture.array[..., :3][opaque].std(0).max() < _ONE_COLOUR * picture.white
+    return torch.from_numpy(opaque if paint_is_opaque else ~opaque)
+
+
+def lined_up(mask: Tensor, photo: Photo | Header, name: str) -> Tensor:
+    """Turn and scale a mask so that it lies on its photo. `name` is for the message if that cannot be done."""
     sides_swapped = mask.shape != photo.size and mask.shape[::-1] == photo.size
     if photo.orientation > 4 and sides_swapped:  # drawn in a tool that ignores EXIF
         mask = torch.from_numpy(upright(mask.numpy(), photo.orientation))
     return fit(mask, photo.size, name)
 
 
+def _has_transparency(picture: Photo) -> bool:
+    return picture.array.shape[2] == 4 and bool(np.ptp(picture.array[..., 3]))
+
+
+def _opacity(picture: Photo) -> Tensor:
+    alpha = torch.from_numpy(picture.array[..., 3].astype(np.float32))
+    return (alpha - alpha.min()) / (alpha.max() - alpha.min())
+
+
 def _soft_mask(picture: Photo, name: str) -> Tensor:
     """Return how strongly each pixel is marked, from 0 to 1. Refuse a photo, or a mask of several classes."""
-    if picture.array.shape[2] == 4 and np.ptp(picture.array[..., 3]):
-        alpha = torch.from_numpy(picture.array[..., 3].astype(np.float32))
-        alpha = (alpha - alpha.min()) / (alpha.max() - alpha.min())
+    if _has_transparency(picture):
+        alpha = _opacity(picture)
         opaque_share = (alpha > 0.5).float().mean()
         return alpha if opaque_share < 0.5 else 1 - alpha
     channels = list(np.moveaxis(picture.array[..., :3], 2, 0))

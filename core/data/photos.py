@@ -3,10 +3,10 @@
 import io
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,11 +22,16 @@ MAX_PIXELS = 120_000_000
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pnm", ".gif", ".avif")
 UNREADABLE = (".heic", ".heif", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raw", ".exr", ".psd")
 
+JPEG_SUFFIXES = (".jpg", ".jpeg", ".jfif")
+_COMMON_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
+
 Box = tuple[slice, slice]
 WHOLE: Box = (slice(None), slice(None))
 
 _QUICK = {"compress_level": 1, "compress_type": zlib.Z_RLE}  # on photos, several times faster than the default
 _TWELVE_BITS = 4095
+_HOT_PIXELS = 1e-5  # the share of a sensor's pixels that may be stuck above its range
+_JPEG_QUALITY = 95
 # For each EXIF orientation: whether to mirror the image, and then how many quarter turns to give it.
 _UPRIGHT = {2: (True, 0), 3: (False, 2), 4: (True, 2), 5: (True, 1), 6: (False, 3), 7: (True, 3), 8: (False, 1)}
 
@@ -89,6 +94,22 @@ class Photo:
         Image.fromarray(_flat(self.array)).save(file, "PNG", icc_profile=self.profile, **_QUICK)
         return file.getvalue()
 
+    @property
+    def fits_jpeg(self) -> bool:
+        """Whether a JPEG can hold its bit depth and its channels."""
+        return self.white == 255 and self.array.shape[2] != 4
+
+    def encoded(self, name: str) -> bytes:
+        """Encode the photo for a file of this name. A JPEG is compressed as the photo's own file was, if it was one."""
+        if not name.lower().endswith(JPEG_SUFFIXES):
+            return self.png()
+        options: dict[str, Any] = {"quality": _JPEG_QUALITY, "subsampling": "4:4:4"}
+        if self.jpeg:
+            options = self.jpeg.options(self.array.shape[2])
+        file = io.BytesIO()
+        Image.fromarray(_flat(self.array)).save(file, "JPEG", icc_profile=self.profile, **options)
+        return file.getvalue()
+
 
 def _flat(array: NDArray[Any]) -> NDArray[Any]:
     """Drop the channel axis of a grey image, as Pillow requires."""
@@ -97,27 +118,42 @@ def _flat(array: NDArray[Any]) -> NDArray[Any]:
 
 def read_photo(file: Path) -> Photo:
     """Read a photo and turn it upright, as an image viewer shows it."""
+    if file.suffix.lower() in UNREADABLE:
+        raise UnreadableError(f"{file} is in a format that cannot be read. Export it as a PNG or JPEG.")
     return decode_photo(file, str(file))
 
 
 def decode_photo(source: Path | io.BytesIO, name: str) -> Photo:
     """Decode an upright photo from a file or from bytes. `name` is what error messages call it."""
-    with _opened(source, name) as image:
+    with opened(source, name) as image:
         return _photo(image, source, name)
 
 
-def require_within_limit(file: Path) -> None:
-    """Refuse an image that has more than `MAX_PIXELS`.
+class Header(NamedTuple):
+    """What a file says of its photo before it is decoded: its upright `size`, and its EXIF `orientation`.
 
-    Only the header is read, so that a folder is refused before any photo is decoded. Other faults are reported when the
-    photo is read.
+    `is_plain` says that every training library reads the file as Flawsmith does.
     """
-    with suppress(UnreadableError), _opened(file, str(file)):
-        pass
+
+    size: tuple[int, int]
+    orientation: int
+    is_plain: bool
+
+
+def read_header(file: Path) -> Header:
+    """Read only the start of an image file, which is enough to refuse one of more than `MAX_PIXELS`."""
+    with opened(file, str(file)) as image:
+        # The base class is asked, because a PNG's own method decodes the pixels.
+        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+        swapped = orientation in (5, 6, 7, 8) and image.format != "TIFF"  # Pillow gives a TIFF's upright size
+        size = image.size if swapped else image.size[::-1]
+        eight_bits = image.mode in ("L", "RGB", "RGBA", "P") and not deep.is_deep_colour(image)
+        is_plain = eight_bits and orientation not in _UPRIGHT and file.suffix.lower() in _COMMON_SUFFIXES
+        return Header(size, orientation, is_plain)
 
 
 @contextmanager
-def _opened(source: Path | io.BytesIO, name: str) -> Iterator[Image.Image]:
+def opened(source: Path | io.BytesIO, name: str) -> Iterator[Image.Image]:
     """Open an image within the size limit, and report Pillow's errors as ones that a user can act on."""
     too_large = InputError(f"{name} is over the limit of {MAX_PIXELS // 10**6} megapixels. Crop or shrink it.")
     known = Image.registered_extensions()
@@ -166,7 +202,8 @@ def _white(array: NDArray[Any]) -> int:
     """Guess the value of full brightness. Industrial cameras store 10 or 12 bits in 16 without scaling them."""
     if array.dtype == np.uint8:
         return 255
-    return _TWELVE_BITS if array.max() <= _TWELVE_BITS else 65535
+    brighter = np.count_nonzero(array > _TWELVE_BITS)
+    return _TWELVE_BITS if brighter <= max(array.shape[2], _HOT_PIXELS * array.size) else 65535
 
 
 def _eight_bit_mode(image: Image.Image) -> str:

@@ -1,17 +1,18 @@
 """Keeps a dataset's real images, and the file that lists them, in step with its samples."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count
 
 from . import manifest
 from .augment import Augmentation
+from .contents import is_whole
 from .files import Store
 from .formats.layout import Entry, Layout
 from .manifest import REAL
 from .real_defects import RealPhoto, copy_counts
-from .sets import DefectSet
+from .sets import DefectSet, RealDefect
 from .split import TRAIN
 
 
@@ -24,34 +25,30 @@ class RealFiles:
     inputs: DefectSet
     share: float
     augmentation: Augmentation
+    suffix: Callable[[RealDefect], str]
 
-    def update(self, samples: Sequence[Entry]) -> list[Entry]:
-        """Make the folder hold the real images that go with these samples, and return them. Hold the store's lock."""
+    def update(self, samples: Sequence[Entry]) -> None:
+        """Make the folder hold the real images that go with these samples. Hold the store's lock."""
         sample_counts = Counter(kind for entry in samples if entry.split == TRAIN for kind in entry.mask_by_type)
-        entries = []
         lines = []
         for photo, copies in copy_counts(self.inputs, sample_counts, self.share).items():
             of_photo = [self._entry(photo, number) for number in range(copies)]
             self._write_missing(photo, of_photo)
             self._remove_from(photo, copies)
-            entries += of_photo
             lines += [manifest.encode({**entry.record(), "reference": photo.name}) for entry in of_photo]
         if lines:
             self.store.put({REAL: lines})
-        return entries
 
     def _entry(self, photo: RealPhoto, number: int) -> Entry:
-        return self.layout.real(f"{photo.digest}_{number:05d}", list(photo.masks))
+        (real, *_), *_ = photo.masks.values()
+        return self.layout.real(f"{photo.digest}_{number:05d}", list(photo.masks)).ending(self.suffix(real))
 
     def _write_missing(self, photo: RealPhoto, entries: Sequence[Entry]) -> None:
-        missing = [number for number, entry in enumerate(entries) if not self._is_whole(entry)]
+        missing = [number for number, entry in enumerate(entries) if not is_whole(self.store.folder, self.layout, entry)]
         if not missing:
             return
         for image in photo.copies(missing, self.augmentation, eight_bit=not self.layout.keeps_depth):
             self.store.put(self.layout.files(entries[image.number], image.photo, image.labels))
-
-    def _is_whole(self, entry: Entry) -> bool:
-        return all((self.store.folder / path).exists() for path in self.layout.paths(entry))
 
     def _remove_from(self, photo: RealPhoto, first: int) -> None:
         """Remove the copies that are no longer needed, because samples have been deleted."""

@@ -1,15 +1,13 @@
-"""Defines and checks a defect set: real defects by type, and good photos.
+"""Defines a defect set: real defects by type, and good photos.
 
 Pictures are read when they are needed, and are not kept in memory. A `digest` is empty until `checked` fills it in.
 """
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from fractions import Fraction
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,16 +15,19 @@ from torch import Tensor
 
 from ..errors import InputError
 from .jpeg import Jpeg
-from .masks import EmptyMaskError, fit
+from .labels import Label
+from .masks import fit
 from .photos import Box, Photo
 
+if TYPE_CHECKING:
+    from .collection import Collection
+
 MAX_TYPES = 100
+MAX_CLASSES = 2000  # of a label file, including those that no photo shows
 MAX_REFERENCES = 2000
 MAX_PHOTOS = 100_000
 _MOST_OF_A_PHOTO = 0.8
 _MAX_LINES = 8  # errors or notes in one message
-_READERS = 4
-_NOT_EXPORTED = "Not exported for training:"
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,8 @@ class RealDefect:
     `read_photo`, if there is one, reads the photo alone, which works even if the mask is broken.
     `boxes` are those of its defects that are labelled only by a box. The mask has them filled.
     `held_out` says that the user keeps the photo on their validation or test side.
+    `labels` are all those on the photo, of any type, if a label file gives them one by one.
+    `file` is the photo's, if it has one of its own. The fields after that are filled in with the digest.
     """
 
     name: str
@@ -45,6 +48,27 @@ class RealDefect:
     read_photo: Callable[[], Photo] | None = None
     boxes: Sequence[Box] = ()
     held_out: bool = False
+    labels: Sequence[Label] = ()
+    file: Path | None = None
+    jpeg: Jpeg | None = None
+    white: int = 255
+    fits_jpeg: bool = True
+
+    def photo(self) -> Photo:
+        """Read the photo without its mask."""
+        return self.read_photo() if self.read_photo else self.read()[0]
+
+    def reading(self, then: Callable[[Photo], Photo]) -> "RealDefect":
+        """Return the defect with `then` applied to its photo whenever that is read."""
+
+        def read() -> tuple[Photo, Tensor]:
+            photo, mask = self.read()
+            return then(photo), mask
+
+        return replace(self, read=read, read_photo=lambda: then(self.photo()))
+
+    def at_scale(self, white: int) -> "RealDefect":
+        return replace(self.reading(lambda photo: at_scale(photo, white)), white=white)
 
     @property
     def photo_digest(self) -> str:
@@ -65,8 +89,8 @@ class MaskFile:
 class GoodPhoto:
     """A photo of a part with no defect. `allowed` limits where on it defects may be placed.
 
-    `jpeg` is filled in with the digest, so that a dataset can record it without reading the photo again.
-    A set with no good photos is drawn on its labelled ones, and `defects` are then the labels on this one, by type.
+    `jpeg`, `white` and `fits_jpeg` are filled in with the digest, so that a dataset need not read the photo again.
+    A set with no good photos is drawn on its labelled ones, and `labels` are then those on this one.
     """
 
     name: str
@@ -74,8 +98,18 @@ class GoodPhoto:
     allowed: MaskFile | None = None
     digest: str = ""
     jpeg: Jpeg | None = None
-    defects: Mapping[str, RealDefect] = field(default_factory=dict)
+    labels: Sequence[Label] = ()
     held_out: bool = False
+    file: Path | None = None
+    white: int = 255
+    fits_jpeg: bool = True
+
+    def reading(self, then: Callable[[Photo], Photo]) -> "GoodPhoto":
+        """Return the good photo with `then` applied whenever it is read."""
+        return replace(self, read=lambda: then(self.read()))
+
+    def at_scale(self, white: int) -> "GoodPhoto":
+        return replace(self.reading(lambda photo: at_scale(photo, white)), white=white)
 
     def allowed_on(self, photo: Photo) -> Tensor | None:
         """Return the allowed region at the size of `photo`, or None if defects may go anywhere."""
@@ -90,6 +124,7 @@ class DefectSet:
 
     `notes` say which files were left out, and why. `set_aside` are the real defects that are not references, by type.
     They are kept because a reference's photo must not be trained on without all of its labels.
+    `own` is the collection that the set was chosen from, and `reading` says how that was read.
     """
 
     defects: Mapping[str, Sequence[RealDefect]]
@@ -97,6 +132,8 @@ class DefectSet:
     shapes: Sequence[MaskFile] = ()
     notes: Sequence[str] = field(default=())
     set_aside: Mapping[str, Sequence[RealDefect]] = field(default_factory=dict)
+    own: "Collection | None" = None
+    reading: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         references = sum(len(found) for found in self.defects.values())
@@ -109,14 +146,33 @@ class DefectSet:
             if count > limit:
                 raise InputError(f"There are {count} {what}, and the limit is {limit}. Use a part of them.")
 
+    @property
+    def white(self) -> int:
+        """The value of full brightness in the deepest photos of a checked set."""
+        references = [real.white for found in self.defects.values() for real in found]
+        return max([255, *references, *(photo.white for photo in self.good)])
+
     def within(self, allowed: MaskFile) -> "DefectSet":
         """Return the set with the same allowed region on every good photo."""
         return replace(self, good=[replace(photo, allowed=allowed) for photo in self.good])
 
     def summary(self) -> str:
         """Describe the set for the user: how many pictures it has, and what was left out."""
-        types = ", ".join(f"{name} ({len(found)})" for name, found in self.defects.items())
-        return "\n".join([f"Real defects: {types}. Good photos: {len(self.good)}.", *_first_few(self.notes)])
+        counts = {
+            name: sum(sum(label.kind == name for label in real.labels) or 1 for real in found)
+            for name, found in self.defects.items()
+        }
+        types = ", ".join(f"{name} ({count})" for name, count in counts.items())
+        labelled = sum(bool(photo.labels) for photo in self.good)
+        line = f"Real defects: {types}. Good photos: {len(self.good) - labelled}."
+        if labelled:
+            line += f" Labelled photos to draw on, away from their defects: {labelled}."
+        return "\n".join([*self.reading, line, *first_few(self.notes)])
+
+
+def at_scale(photo: Photo, white: int) -> Photo:
+    """Give a 16-bit photo its set's full brightness, where its own values suggested less."""
+    return replace(photo, white=white) if 255 < photo.white < white else photo
 
 
 def require_defect(mask: Tensor, name: str) -> Tensor:
@@ -135,129 +191,7 @@ def digest(*arrays: NDArray[Any]) -> str:
     return hasher.hexdigest()[:16]
 
 
-def checked(inputs: DefectSet, references: int | Fraction = 0) -> DefectSet:
-    """Return the set with every picture's digest. Each is read once, so that all errors show before any long work.
-
-    `references` keeps that many of each type, or that share, or all for 0. A real defect on a "good" photo would
-    go unlabelled, so a copy of a defect's photo never counts as good.
-    """
-    errors: list[InputError] = []
-    notes = [note for note in inputs.notes if not note.startswith(_NOT_EXPORTED)]  # the types may have changed
-    defects = {}
-    for name, found in inputs.defects.items():
-        defects[name], failures = _check_all(_checked_defect, found)
-        blank = [error for error in failures if isinstance(error, EmptyMaskError)]
-        errors += [error for error in failures if not isinstance(error, EmptyMaskError)]
-        if defects[name]:  # a blank mask is an error only if its type has no other
-            notes += [f"Left out: {error}" for error in blank]
-        else:
-            errors += blank
-    photos, photo_errors = _check_all(_checked_photo, inputs.good)
-    shapes, shape_errors = _check_all(_checked_mask, inputs.shapes)
-    errors += photo_errors + shape_errors
-    if errors:
-        raise InputError("\n".join(_first_few([str(error) for error in errors])))
-
-    set_aside = {}
-    for name, found in inputs.set_aside.items():
-        set_aside[name], _ = _check_all(_checked_aside, found)  # a blank mask or a broken photo hides no label
-
-    flawed = {defect.photo_digest for found in (*defects.values(), *set_aside.values()) for defect in found}
-    notes += [f"Left out: {photo.name} is also a defect's photo." for photo in photos if photo.digest in flawed]
-    good = [photo for photo in photos if photo.digest not in flawed]
-    if not good:
-        raise InputError("The good photos hold no photo but the defect's. Give photos of parts that have no defect.")
-    if references:
-        for name, found in defects.items():
-            count = references if references >= 1 else references * len(found)
-            kept = max(1, int(count))
-            defects[name] = found[:kept]
-            set_aside[name] = [*set_aside.get(name, []), *found[kept:]]
-    set_aside = _on_references(set_aside, defects)
-    return DefectSet(defects, good, shapes, [*_not_exported(set_aside, defects), *notes], set_aside)
-
-
-_ByType = dict[str, list[RealDefect]]
-
-
-def _on_references(set_aside: _ByType, references: _ByType) -> _ByType:
-    """Keep only the defects that lie on a reference's photo, and only the types that have any."""
-    photos = {reference.photo_digest for found in references.values() for reference in found}
-    kept = {name: [defect for defect in found if defect.photo_digest in photos] for name, found in set_aside.items()}
-    return {name: found for name, found in kept.items() if found}
-
-
-def _not_exported(set_aside: _ByType, references: _ByType) -> list[str]:
-    """Return a note for each reference whose photo also shows a type that has been left out."""
-    lacking: dict[str, dict[str, None]] = defaultdict(dict)
-    for name, found in set_aside.items():
-        if name not in references:
-            for defect in found:
-                lacking[defect.photo_digest][name] = None
-    return [
-        f"{_NOT_EXPORTED} {reference.name} also shows {', '.join(names)}, which the dataset has no class for."
-        for found in references.values()
-        for reference in found
-        if (names := lacking.get(reference.photo_digest))
-    ]
-
-
-Item = TypeVar("Item")
-
-
-def _check_all(check: Callable[[Item], Item], items: Sequence[Item]) -> tuple[list[Item], list[InputError]]:
-    """Check the items in parallel. Return those that passed and the others' errors, both in the items' order."""
-
-    def attempt(item: Item) -> Item | InputError:
-        try:
-            return check(item)
-        except InputError as error:
-            return type(error)(str(error))  # a copy, since the traceback would keep the decoded picture in memory
-
-    passed: list[Item] = []
-    errors = []
-    with ThreadPoolExecutor(_READERS) as pool:
-        for result in pool.map(attempt, items):
-            if isinstance(result, InputError):
-                errors.append(result)
-            else:
-                passed.append(result)
-    return passed, errors
-
-
-def _checked_defect(defect: RealDefect) -> RealDefect:
-    if defect.digest:
-        return defect
-    photo, mask = defect.read()
-    require_defect(mask, f"The mask {defect.mask_name}")
-    return replace(defect, digest=f"{digest(photo.array)}-{digest(mask.numpy())}")
-
-
-def _checked_aside(defect: RealDefect) -> RealDefect:
-    """Check a defect that the job does not use. A broken mask is no error, but its photo still shows that type."""
-    try:
-        return _checked_defect(defect)
-    except InputError as error:
-        if isinstance(error, EmptyMaskError) or defect.read_photo is None:
-            raise
-    return replace(defect, digest=f"{digest(defect.read_photo().array)}-")
-
-
-def _checked_photo(good: GoodPhoto) -> GoodPhoto:
-    if good.digest and (good.allowed is None or good.allowed.digest):
-        return good
-    photo = good.read()
-    if good.allowed is not None:
-        good.allowed_on(photo)  # raises if the region does not fit the photo
-        good = replace(good, allowed=_checked_mask(good.allowed))
-    return replace(good, digest=digest(photo.array), jpeg=photo.jpeg)
-
-
-def _checked_mask(mask: MaskFile) -> MaskFile:
-    return mask if mask.digest else replace(mask, digest=digest(mask.read().numpy()))
-
-
-def _first_few(lines: Sequence[str]) -> list[str]:
+def first_few(lines: Sequence[str]) -> list[str]:
     """Drop repeated lines, and replace those beyond `_MAX_LINES` with a count."""
     distinct = list(dict.fromkeys(lines))
     if len(distinct) <= _MAX_LINES:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-TRAIN, VAL = "train", "val"
+TRAIN, VAL, TEST = "train", "val", "test"
 
 
 def splits(digests: Sequence[str], validation: float) -> list[str]:

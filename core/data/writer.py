@@ -1,107 +1,128 @@
 """Writing a dataset a sample at a time, so that a job can be killed, finished later, or shared by processes."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from ..errors import InputError
-from ..settings import Settings, setting
-from . import dataset_sheet, manifest, sheet, stored
-from .augment import Augmentation
+from . import manifest, merging, stored
+from .augment import Augmentation, Move
+from .contents import CONTACT_SHEET, Contents, discarded, is_whole
+from .export import Export
 from .files import Store
-from .formats import DEFAULT_FORMAT, FORMATS
+from .formats import FORMATS
 from .formats.layout import MASKS_BY_TYPE, Entry, Files, Labels
-from .manifest import MANIFEST, REAL, SETTINGS, Line
+from .labels import Label, labels_of
+from .manifest import DISCARDED, MANIFEST, REAL, SETTINGS, Line
+from .out_folder import require_apart_from_inputs, require_same_job
 from .photos import Photo
 from .real_files import RealFiles
-from .sets import DefectSet, GoodPhoto
-from .split import VAL, splits
+from .sets import DefectSet, GoodPhoto, RealDefect
+from .split import TRAIN, VAL, splits
 
-CONTACT_SHEET = "contact_sheet.png"
-
-
-class Export(Settings):
-    """How a dataset is laid out."""
-
-    format: Literal[tuple(FORMATS)] = setting(  # type: ignore[valid-type]
-        DEFAULT_FORMAT,
-        "The dataset's layout. plain is images and masks, mvtec is for anomalib, "
-        "and coco and yolo are for instance segmentation.",
-    )
-    validation: float = setting(
-        0.2,
-        "The share of the good photos that is kept out of training, with the samples drawn on them.",
-        minimum=0.0,
-        maximum=0.9,
-        step=0.05,
-    )
-    real_share: float = setting(
-        0.2,
-        "The real defects' photos are repeated on the training side until they are about this share of each type's "
-        "defect images. 0 leaves them out.",
-        minimum=0.0,
-        maximum=0.9,
-        step=0.05,
-    )
+__all__ = ["CONTACT_SHEET", "DatasetWriter", "Export"]
 
 
 class DatasetWriter:
     """Touches the disk only when given a sample, and adds only to a dataset with the same inputs and settings.
 
-    `inputs` must have been `checked`. Samples are to be drawn on the writer's own `inputs`, which have the depth that
-    the format keeps, and only on the good photos whose numbers are the keys of `usable`.
+    `inputs` must have been `checked`. Samples are to be drawn from the writer's own `inputs`, which have the depth that
+    the format keeps and nothing that is held out, and only on the good photos whose numbers are the keys of `usable`.
+    `outlined` gives references that have only boxes the pixel labels that their real images need, unless merged.
     """
 
     def __init__(
-        self, folder: Path, inputs: DefectSet, export: Export, product: str, augmentation: Augmentation | None = None
+        self,
+        folder: Path,
+        inputs: DefectSet,
+        export: Export,
+        product: str,
+        augmentation: Augmentation | None = None,
+        outlined: Callable[[DefectSet], DefectSet] | None = None,
     ) -> None:
+        require_apart_from_inputs(folder, inputs)
         self.folder = folder
         self._store = Store(folder)
-        self._layout = FORMATS[export.format](product, list(inputs.defects))
+        self._export = export
         self._augmentation = augmentation or Augmentation()
-        self.inputs = inputs
-        if not self._layout.keeps_depth:
-            self.inputs = replace(inputs, good=[_eight_bit(photo) for photo in inputs.good])
-        self._splits = splits([photo.digest for photo in inputs.good], export.validation)
-        if self._layout.needs_validation and VAL not in self._splits:
+        self.format = export.format_for(inputs)
+        self.layout = FORMATS[self.format](product, list(inputs.defects))
+        self._own: list[merging.OwnImage] = []
+        self._real: RealFiles | None = None
+        if export.merges(inputs):
+            inputs = merging.with_validation_side(inputs, export.validation)
+            assert inputs.own is not None
+            self.layout = replace(self.layout, classes=inputs.own.classes, merged=True, detection=inputs.own.of_boxes)
+            self._own = list(merging.own_images(inputs, self.layout, training=export.real_share > 0))
+            self._splits = [TRAIN] * len(inputs.good)
+        else:
+            real = outlined(inputs) if outlined else inputs
+            self._real = RealFiles(self._store, self.layout, real, export.real_share, self._augmentation, self._suffix)
+            self._splits = splits([photo.digest for photo in inputs.good], export.validation)
+        if self.layout.needs_validation and {*self._splits, *(image.photo.side for image in self._own)} == {TRAIN}:
             raise InputError(
-                f"The {export.format} format needs a validation set. Give at least two different good photos, "
-                "and a validation share above 0."
+                f"The {self.format} format needs a validation set. Give at least two different "
+                f"{'photos of each type' if self._own else 'good photos'}, and a validation share above 0."
             )
-        self.usable = self._layout.usable(self._splits)
-        self._good = [self._good_image(number) for number in range(len(inputs.good))]
-        self._real = RealFiles(self._store, self._layout, inputs, export.real_share, self._augmentation)
-        self._settings = _export_record(export, inputs) | stored.describe(inputs, self._good)
+        self.inputs = inputs
+        if not self.layout.keeps_depth:
+            self.inputs = replace(inputs, good=[_eight_bit(photo) for photo in inputs.good])
+        self.usable = self.layout.usable(self._splits)
+        self._stored = self._stored_inputs()
+        self._settings = json.loads(json.dumps(self._export_record() | self._stored.record()))
         self._begun = False
-        self._require_own_folder()
+        self._require_same_job()
 
     def describe(self, job: Mapping[str, Any]) -> None:
         """Add to the settings that every sample in the folder must share."""
         # Going through JSON makes them comparable with what the folder holds.
-        self._settings = json.loads(json.dumps({**job, **self._settings}))
-        self._require_own_folder()
+        self._settings = json.loads(json.dumps(job)) | self._settings
+        self._require_same_job()
+
+    def sample_lines(self) -> Iterator[Line]:
+        """The manifest's line of every sample that is there already."""
+        return Contents(self.folder).sample_lines() if (self.folder / MANIFEST).exists() else iter(())
 
     def done(self) -> set[tuple[str, int]]:
         """The type and index of every sample that is there already."""
-        return {(line["defect"], line["index"]) for line in self._whole_lines()}
+        return {(line["defect"], line["index"]) for line in self.sample_lines()}
+
+    def discarded(self) -> set[tuple[str, int]]:
+        """The type and index of every sample that is never to be made again."""
+        return discarded(self.folder)
 
     def real_count(self) -> int:
         """The number of real images that the dataset held when it was last closed."""
         return sum(1 for _ in manifest.lines(self.folder, REAL))
 
-    def add(self, defect: str, index: int, good: int, photo: Photo, labels: Labels, record: Mapping[str, Any]) -> None:
+    def real_labels(self) -> list[Label]:
+        """The user's own labels on the training side of a merged dataset."""
+        return [label for image in self._own if image.photo.side == TRAIN for label in image.photo.labels]
+
+    def add(
+        self,
+        defect: str,
+        index: int,
+        good: int,
+        photo: Photo,
+        masks: Labels,
+        record: Mapping[str, Any],
+        labels: Sequence[Label] | None = None,
+    ) -> None:
         """Save sample `index` of the type `defect`, drawn on good photo number `good`. It may show other types too.
 
+        `labels` has one for each of its defects. By default, each separate piece of a mask is one.
         The image follows its labels and the manifest line comes last, so no reader ever sees half a sample.
         """
         self._begin()
-        types = [kind for kind, label in labels.items() if label.any()]
-        entry = self._layout.sample(defect, index, self._splits[good], types)
-        files = self._layout.files(entry, photo, labels)
+        masks = {kind: mask for kind, mask in masks.items() if mask.any()}
+        entry = self.layout.sample(defect, index, self._splits[good], list(masks)).ending(self._suffix(self.inputs.good[good]))
+        entry = replace(entry, labels=labels_of(masks, generated=True) if labels is None else labels, size=photo.size)
+        files = self.layout.files(entry, photo, masks)
         line = {"index": index, **entry.record(), "good": self.inputs.good[good].name, **record}
         with self._store.locked():
             self._store.put(files)
@@ -113,99 +134,93 @@ class DatasetWriter:
             return
         self._begin()
         with self._store.locked():
-            samples = self._sort_manifest()
-            real = self._real.update(samples)
-            good = [image.entry for image in self._good]
-            self._store.put(self._layout.index(self.folder, [*samples, *real, *good]))
-            if strips := list(dataset_sheet.strips(self.folder, self.inputs)):
-                self._store.put({CONTACT_SHEET: sheet.contact_sheet(strips).png()})
+            contents = Contents(self.folder)
+            samples = contents.sort_manifest(self._store)
+            if self._real:
+                self._real.update(samples)
+            contents.describe(self._store, samples)
 
-    def _require_own_folder(self) -> None:
-        if self.folder.exists() and not self.folder.is_dir():
-            raise InputError(f"{self.folder} is a file. Give a folder to write to.")
-        # The names are looked for first, because another process writes its settings before any of them.
-        used = [name for name in self._top_level_names() if (self.folder / name).exists()]
-        present = manifest.settings(self.folder)
-        if present is None:
-            if used:
-                raise InputError(
-                    f"{self.folder} already holds {', '.join(used)}. Give a new folder; nothing was changed."
-                )
-        elif changed := [key for key, value in self._settings.items() if present.get(key) != value]:
-            raise InputError(
-                f"{self.folder} holds a dataset that was made with other settings or photos ({', '.join(changed)}). "
-                "Give a new folder, or the same settings; nothing was changed."
-            )
+    def _suffix(self, photo: GoodPhoto | RealDefect) -> str:
+        """The file type of the images that are made from a photo."""
+        as_jpeg = self._export.images == "jpeg" or (self._export.images == "auto" and self.layout.merged and photo.jpeg)
+        return ".jpg" if as_jpeg and photo.fits_jpeg else ".png"
 
-    def _top_level_names(self) -> list[str]:
-        """The files and folders that this dataset will have directly in its folder."""
-        paths = {MANIFEST, REAL, CONTACT_SHEET, MASKS_BY_TYPE, stored.INPUTS, *self._layout.index(self.folder, [])}
-        examples = [self._layout.sample("x", 0, split, ["x"]) for split in set(self._splits)]
-        for entry in [self._layout.good("0", VAL), self._layout.real("0", ["x"]), *examples]:
-            paths.update(self._layout.paths(entry))
-        return sorted({Path(path).parts[0] for path in paths})
+    def _stored_inputs(self) -> stored.StoredInputs:
+        good = self.inputs.good
+        entries: list[Entry | None]
+        if self.layout.merged:
+            by_name = {image.photo.name: image.entry for image in self._own}
+            entries = [by_name.get(photo.name) for photo in good]
+            exact = {image.photo.name: image.entry.image for image in self._own if image.is_copy}
+        else:
+            entries = [self._good_entry(number) for number in range(len(good))]
+            references = {real.name for found in self.inputs.defects.values() for real in found}
+            exact = {
+                photo.name: entry.image
+                for number, (photo, entry) in enumerate(zip(good, entries, strict=True))
+                if entry and entry.image.endswith(".png") and self._move(number) == Move() and photo.name not in references
+            }
+        return stored.StoredInputs(self.inputs, entries, self._splits, exact)
+
+    def _export_record(self) -> Line:
+        """Return the export's settings, with what else decides the labels of its real images."""
+        record = self._export.record() | {"format": self.format, "merged": self.layout.merged}
+        if self.layout.merged:
+            classes = [one._asdict() for one in self.layout.classes]
+            record |= {"detection": self.layout.detection, "classes": classes, "own": merging.digest_of(self._own)}
+        elif not any(self.inputs.defects.values()):
+            del record["real_share"]  # which means nothing without references
+        elif self._export.real_share:
+            set_aside = self.inputs.set_aside
+            record["set_aside"] = {kind: [defect.digest for defect in found] for kind, found in set_aside.items()}
+        return record
+
+    def _require_same_job(self) -> None:
+        layout = self.layout
+        paths = {MANIFEST, REAL, DISCARDED, CONTACT_SHEET, MASKS_BY_TYPE, stored.INPUTS, *layout.index(self.folder, [])}
+        examples = [layout.sample("x", 0, split, ["x"]) for split in set(self._splits)]
+        for entry in [layout.good("0", VAL), layout.real("0", ["x"]), *examples]:
+            paths.update(layout.paths(entry))
+        require_same_job(self.folder, self._settings, sorted({Path(path).parts[0] for path in paths}))
 
     def _begin(self) -> None:
-        """Write whatever the folder still lacks of the settings, the copies of the inputs, and the good photos."""
+        """Write whatever the folder still lacks of the settings, the copies of the inputs, and the user's photos."""
         if self._begun:
             return
         with self._store.locked():
-            self._require_own_folder()
+            self._require_same_job()
             if manifest.settings(self.folder) is None:
                 self._store.put({SETTINGS: manifest.encode(self._settings, indent=1)})
             if not (self.folder / MANIFEST).exists():
-                self._store.put(self._layout.index(self.folder, []))
-        for name, content in stored.copies(self.inputs, self._good):
-            if not (self.folder / name).exists():
+                self._store.put(self.layout.index(self.folder, []))
+        for name, content in self._stored.copies():
+            if not (self.folder / name).exists() or not (self.folder / name).stat().st_size:
                 self._put({name: content()})
-        for photo, entry, move in self._good:
-            if not (self.folder / entry.image).exists():
-                self._put(self._layout.files(entry, move.photo(photo.read()), {}))
+        for image in self._own:
+            if not is_whole(self.folder, self.layout, image.entry):
+                self._put(image.files())
+        if self.layout.merged:
+            self._put({REAL: (manifest.encode(one.entry.record() | {"reference": one.photo.name}) for one in self._own)})
+        else:
+            for number, photo in enumerate(self.inputs.good):
+                if not is_whole(self.folder, self.layout, entry := self._good_entry(number)):
+                    self._put(self.layout.files(entry, self._move(number).photo(photo.read()), {}))
         self._begun = True
 
     def _put(self, files: Files) -> None:
         with self._store.locked():
             self._store.put(files)
 
-    def _good_image(self, number: int) -> stored.GoodImage:
-        """Place a good photo in the dataset, and move it as a sample's photo is moved.
+    def _good_entry(self, number: int) -> Entry:
+        return self.layout.good(f"{number:05d}", self._splits[number]).ending(self._suffix(self.inputs.good[number]))
 
-        If more of the defective images were moved than of the good ones, a detector could learn to tell them by that.
-        """
-        entry = self._layout.good(f"{number:05d}", self._splits[number])
-        move = self._augmentation.draw(np.random.default_rng(number))
-        return stored.GoodImage(self.inputs.good[number], entry, move)
-
-    def _whole_lines(self) -> Iterator[Line]:
-        """The manifest's lines whose files are still there."""
-        for line in manifest.lines(self.folder):
-            paths = line["image"], line["mask"], *line.get("masks", {}).values()
-            if all(manifest.inside(self.folder, path).exists() for path in paths):
-                yield line
-
-    def _sort_manifest(self) -> list[Entry]:
-        texts = {}
-        entries = {}
-        for line in self._whole_lines():
-            key = line["index"], line["defect"]
-            texts[key] = manifest.encode(line)
-            entries[key] = Entry.from_record(line)
-        self._store.put({MANIFEST: (texts[key] for key in sorted(texts))})
-        return [entries[key] for key in sorted(entries)]
-
-
-def _export_record(export: Export, inputs: DefectSet) -> Line:
-    """Return the export's settings, with the digests of the further masks that its real images are labelled with."""
-    record = export.record()
-    if not any(inputs.defects.values()):
-        del record["real_share"]  # which means nothing without references
-    elif export.real_share:
-        record["set_aside"] = {kind: [defect.digest for defect in found] for kind, found in inputs.set_aside.items()}
-    return record
+    def _move(self, number: int) -> Move:
+        """A good image is moved as a sample's photo is, or else a detector could learn to tell them by that."""
+        return self._augmentation.draw(np.random.default_rng(number))
 
 
 def _eight_bit(good: GoodPhoto) -> GoodPhoto:
     def read() -> Photo:
         return good.read().eight_bit()
 
-    return replace(good, read=read)
+    return replace(good, read=read, white=255)

@@ -1,22 +1,28 @@
 """A job that writes a dataset: making it, finishing one that was stopped, or adding to one."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..compositing import check
 from ..data import manifest
-from ..data.writer import CONTACT_SHEET, DatasetWriter, Export
+from ..data.contents import CONTACT_SHEET
+from ..data.export import Export
+from ..data.split import TRAIN
+from ..data.writer import DatasetWriter
 from ..errors import InputError
 from ..methods import METHODS
 from ..methods.interface import ModelKind
+from ..placement.references import with_outlines
 from ..progress import Progress
 from .job import Job, algorithm_versions
-from .pipeline import Pipeline, SampleId, sample_ids
+from .pipeline import Pipeline, SampleId
 from .tally import Tally
+from .wanted import balancing_rounds, of_each_type
 
 if TYPE_CHECKING:
     from ..comfy.model import Checkpoint
@@ -26,7 +32,8 @@ if TYPE_CHECKING:
 class Summary:
     """What a job did: it `made` some samples and found others `existing`. `rejected` counts tries by their reason.
 
-    `real` is the number of real images that the dataset holds for training.
+    `real` is the number of real images that the dataset holds: for training or, if it is merged, on every side.
+    `labels` counts each type's labels on the training side of a merged dataset, and `real_labels` the user's own.
     `findings` says which check ran and which photos were skipped, and warns of samples unlike their references.
     """
 
@@ -36,6 +43,8 @@ class Summary:
     rejected: Mapping[str, int]
     real: int = 0
     findings: str = ""
+    labels: Mapping[str, int] = field(default_factory=dict)
+    real_labels: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def contact_sheet(self) -> Path:
@@ -46,7 +55,10 @@ class Summary:
         if self.existing:
             text += f"; {self.existing} {'was' if self.existing == 1 else 'were'} there already"
         text += f". {check.tally(Counter(self.rejected))} {self.findings}"
-        if self.real:
+        if self.labels:
+            counts = [f"{kind} {count} (was {self.real_labels.get(kind, 0)})" for kind, count in self.labels.items()]
+            text += f" Your {self.real} photos are merged in. Labels for training: {', '.join(counts)}."
+        elif self.real:
             text += f" The dataset also holds {self.real} real {'image' if self.real == 1 else 'images'} for training."
         return text
 
@@ -67,7 +79,8 @@ def require_current_algorithm(folder: Path, record: Mapping[str, Any]) -> None:
 def open_dataset(folder: Path, job: Job, export: Export) -> DatasetWriter:
     """A writer for the job's samples. It needs no model, so a wrong folder is refused before one is loaded."""
     require_current_algorithm(folder, manifest.settings(folder) or {})
-    return DatasetWriter(folder, job.inputs, export, job.settings.object, job.settings.augmentation)
+    outlined = partial(with_outlines, find_outline=job.outline)
+    return DatasetWriter(folder, job.inputs, export, job.settings.object, job.settings.augmentation, outlined)
 
 
 class DatasetJob:
@@ -92,24 +105,61 @@ class DatasetJob:
         self._record = shared | {"checkpoint": checkpoint_name if used_model else None}
         self._existing = 0
 
-    def generate(self, indexes: range) -> Summary:
-        """Take all three steps for these samples of each type, with the whole job as one share."""
-        missing = self.prepare(indexes)
+    def generate(self, indexes: range | None) -> Summary:
+        """Take all three steps for these samples of each type, with the whole job as one share.
+
+        A job that balances brings each type to as many labels as there are indexes or, for None, to the most of any.
+        """
+        tallies = []
         try:
-            tally = self.run(missing)
+            for wanted in self._rounds(indexes):
+                tallies.append(self.run(self._prepare(wanted)))
+                if tallies[-1].made < tallies[-1].wanted:
+                    break
         except BaseException:
             self._writer.close()  # what was made before the error, or before Cancel, is a whole dataset
             raise
-        return self.finish([tally])
+        return self.finish(tallies)
 
     def prepare(self, indexes: range) -> list[SampleId]:
         """Return those of these samples of each type that the folder lacks, after the long work that they share."""
-        wanted = sample_ids(self._writer.inputs.defects, indexes)
+        return self._prepare(of_each_type(self._writer.inputs.defects, indexes, self._writer.discarded()))
+
+    def _prepare(self, wanted: Sequence[SampleId]) -> list[SampleId]:
         done = self._writer.done()
         missing = [sample for sample in wanted if sample not in done]
-        self._existing = len(wanted) - len(missing)
+        self._existing += len(wanted) - len(missing)
         self._pipeline.prepare(missing)
         return missing
+
+    def _rounds(self, indexes: range | None) -> Iterator[list[SampleId]]:
+        job = self._pipeline.job
+        discarded = self._writer.discarded()
+        if not job.settings.balance:
+            assert indexes is not None
+            return iter([of_each_type(job.inputs.defects, indexes, discarded)])
+        if indexes is not None and indexes.start:
+            raise InputError("A job that balances cannot be shared out with start. Leave one of the two out.")
+        own = self._real_labels()
+        real = {kind: own[kind] if own else len(found) for kind, found in job.references.defects.items()}
+        target = max([*real.values(), *own.values()]) if indexes is None else len(indexes)
+        if min(real.values()) >= target:
+            counts = ", ".join(f"{kind} {count}" for kind, count in real.items())
+            raise InputError(f"Every type has {target} labels or more already ({counts}). Balance to a higher count.")
+        return balancing_rounds(real, target, discarded, self._pipeline.expected_labels, self._labels_in)
+
+    def _real_labels(self) -> Counter[str]:
+        return Counter(label.kind for label in self._writer.real_labels())
+
+    def _labels_in(self, samples: Sequence[SampleId] | None = None) -> Counter[str]:
+        """Count the labels of each type in these samples of the dataset, or in all that are for training."""
+        wanted = set(samples or ())
+        return Counter(
+            label["type"]
+            for line in self._writer.sample_lines()
+            if (line["split"] == TRAIN if samples is None else (line["defect"], line["index"]) in wanted)
+            for label in line["labels"]
+        )
 
     def run(self, share: Sequence[SampleId]) -> Tally:
         """Make and save these samples. Each is saved on another thread while the next is drawn."""
@@ -127,6 +177,7 @@ class DatasetJob:
                         sample.photo,
                         sample.labels,
                         sample.record | self._record,
+                        sample.listed,
                     )
             finally:
                 saving.result()
@@ -138,6 +189,11 @@ class DatasetJob:
         total = sum(tallies, Tally())
         total.require_all_made()
         findings = total.findings(self._pipeline.job.settings.check_kind)
-        return Summary(
-            self._writer.folder, total.made, self._existing, total.rejected, self._writer.real_count(), findings
-        )
+        writer = self._writer
+        summary = Summary(writer.folder, total.made, self._existing, total.rejected, writer.real_count(), findings)
+        if not writer.layout.merged:
+            return summary
+        real = self._real_labels()
+        counts = real + self._labels_in()
+        labels = {kind: counts[kind] for kind in writer.layout.class_of if counts[kind]}
+        return replace(summary, labels=labels, real_labels=real)

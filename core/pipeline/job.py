@@ -1,21 +1,24 @@
 """A job: everything, apart from the model, that decides which samples are made."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from pydantic import field_validator
+from torch import Tensor
 
+from .. import outlining
 from ..compositing.strength import Strength
 from ..compositing.verdict import CheckKind
 from ..data.augment import Augmentation
+from ..data.photos import Box, Photo
 from ..data.sets import DefectSet
 from ..methods import method_named
 from ..methods.interface import MaskKind, Method, Setup
 from ..placement.config import Placement
-from ..placement.pieces import separated
 from ..placement.planner import Planner
+from ..placement.references import FindOutline, separated
 from ..progress import Progress
 from ..settings import MAX_SEED, Settings, group, setting
 
@@ -44,6 +47,16 @@ class JobSettings(Settings):
         "Fit each label to what changed, and try again unless that is like the real defect. "
         "Off labels with the target mask.",
     )
+    outline: outlining.Outliner = setting(
+        "auto",
+        "How the defect is found inside a box. sam downloads SAM 2.1 tiny (156 MB) once, and threshold needs no model. "
+        "auto is sam if that can be had.",
+    )
+    balance: bool = setting(
+        False,
+        "Bring every type up to one number of labels, real ones included: to count if that is given, "
+        "and otherwise to the commonest type's.",
+    )
 
     @property
     def check_kind(self) -> CheckKind:
@@ -57,17 +70,32 @@ class JobSettings(Settings):
 
 @dataclass(frozen=True)
 class Job:
-    """With `photos_in_turn`, sample 0 is drawn on the first good photo, and so on. Otherwise the order is shuffled."""
+    """With `photos_in_turn`, sample 0 is drawn on the first good photo, and so on. Otherwise the order is shuffled.
+
+    `find_outline` replaces the way of outlining boxes that the settings name.
+    """
 
     inputs: DefectSet
     method: Method[Any]
     settings: JobSettings = field(default_factory=JobSettings)
     photos_in_turn: bool = False
+    find_outline: FindOutline | None = None
+
+    @cached_property
+    def outliner(self) -> outlining.Outliner:
+        """What outlines the boxes. Nothing is downloaded for a set that has none."""
+        has_boxes = any(real.boxes for found in self.inputs.defects.values() for real in found)
+        return outlining.chosen(self.settings.outline) if has_boxes else self.settings.outline
+
+    def outline(self, photo: Photo, box: Box, others: Sequence[Box]) -> Tensor:
+        if self.find_outline:
+            return self.find_outline(photo, box, others)
+        return outlining.outline(photo, box, self.outliner, others)
 
     @cached_property
     def references(self) -> DefectSet:
         """The inputs, with each separate defect of a mask as a real defect of its own. Plans count these."""
-        return separated(self.inputs)
+        return separated(self.inputs, self.outline)
 
     def planner(self, usable: Mapping[int, str] | None = None) -> Planner:
         """The planner of this job's samples. `usable` maps the good photos to draw on to their splits."""
@@ -80,6 +108,7 @@ class Job:
             boxed=self.method.mask is MaskKind.BOX,
             usable=usable,
             in_turn=self.photos_in_turn,
+            balancing=settings.balance,
         )
 
     def setup(self, checkpoint: "Checkpoint | None", progress: Progress | None = None) -> Setup:
@@ -91,6 +120,8 @@ class Job:
         return {
             "algorithm": algorithm_versions(self.method),
             **self.settings.record(),
+            "outline": self.outliner,
+            **({"outline_version": outlining.ALGORITHM} if self.outliner != "auto" else {}),
             "method": self.method.name,
             **self.method.config.record(),
         }

@@ -1,7 +1,7 @@
 """From a job to labelled samples: plan, draw, refine the label, check, and try again where that fails."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache, lru_cache
@@ -16,13 +16,16 @@ from ..compositing import check
 from ..compositing.signature import Resemblance
 from ..compositing.verdict import ReferenceCheck, scores_record
 from ..data.augment import Move
+from ..data.labels import Label, labels_of, masks_of, whole_instance
 from ..data.masks import union
 from ..data.photos import Box, Photo
 from ..data.recompress import recompressed
+from ..data.sets import RealDefect
 from ..errors import InputError
 from ..methods.interface import MethodOutput, ModelKind, Request
-from ..placement.pieces import SeparateDefect
 from ..placement.planner import NoRoomError, Plan, Try
+from ..placement.raster import onto, whole
+from ..placement.references import SeparateDefect
 from ..progress import Progress
 from .batching import batches
 from .job import Job
@@ -47,6 +50,7 @@ class Sample:
     """Sample `index` of a defect type, drawn on good photo number `good`.
 
     `labels` has a mask for each type that it shows, and `record` is what its manifest line says of it alone.
+    `listed` has a label for each defect. Both take in the real defects of a labelled photo that it was drawn on.
     """
 
     defect: str
@@ -55,6 +59,7 @@ class Sample:
     photo: Photo
     labels: dict[str, Tensor]
     record: dict[str, Any]
+    listed: Sequence[Label] = ()
 
     @property
     def label(self) -> Tensor:
@@ -131,6 +136,12 @@ class Pipeline:
                     self._progress.expect(self.generator.drawing_steps * batches_left)
                     yield from self._make(plans, tries)
                 keys = tries.take_retries()
+
+    def expected_labels(self, sample: SampleId) -> Counter[str]:
+        """How many labels of each type a sample will have if its first try is kept."""
+        key = Try(*sample)
+        carried = self.job.inputs.good[self._planner.good_photo(key)].labels
+        return Counter([*self._planner.types(key), *(label.kind for label in carried)])
 
     def _has_room(self, key: Try) -> bool:
         try:
@@ -226,13 +237,28 @@ class Pipeline:
     def _assemble(self, plan: Plan, defects: Sequence[_Checked], rejected: list[str]) -> Sample:
         """Copy each defect's labelled pixels, and no others, into the good photo."""
         photo = replace(plan.photo, array=plan.photo.array.copy())
-        labels = {target.defect: torch.from_numpy(np.zeros(photo.size, bool)) for target in plan.targets}
-        for target, (defect, _) in zip(plan.targets, defects, strict=True):
+        references = [self.job.references.defects[target.defect][target.reference] for target in plan.targets]
+        masks = {target.defect: torch.from_numpy(np.zeros(photo.size, bool)) for target in plan.targets}
+        listed = []
+        for target, reference, (defect, _) in zip(plan.targets, references, defects, strict=True):
             good = plan.photo.pixels(defect.box)[defect.mask]
             pixels = good.lerp(defect.pixels[defect.mask], self.job.settings.strength.draw(target.seed))
             photo.array[defect.box][defect.mask.numpy()] = photo.quantize(pixels)
-            labels[target.defect][defect.box] |= defect.mask
-        references = [self.job.references.defects[target.defect][target.reference] for target in plan.targets]
+            masks[target.defect][defect.box] |= defect.mask
+            if reference.labels:  # the user gave this defect one label, however far apart its pieces lie
+                found = whole_instance(onto(defect.mask, defect.box, whole(photo.size)))
+                listed.append(Label.of(target.defect, found, generated=True))
+        if len(listed) < len(defects):
+            listed = labels_of(masks, generated=True)
+        photo = recompressed(photo, union(masks.values()))
+        for kind, mask in masks_of(plan.carried).items():
+            masks[kind] = masks[kind] | mask if kind in masks else mask
+        record = self._record(plan, references, defects, rejected)
+        return Sample(plan.key.defect, plan.key.number, plan.good, photo, masks, record, [*plan.carried, *listed])
+
+    def _record(
+        self, plan: Plan, references: Sequence[RealDefect], defects: Sequence[_Checked], rejected: list[str]
+    ) -> dict[str, Any]:
         assert isinstance(references[0], SeparateDefect)
         rows, columns = references[0].box
         record: dict[str, Any] = {
@@ -242,12 +268,13 @@ class Pipeline:
             "references": [reference.name for reference in references],
             "rejected": rejected,
         }
+        if references[0].outlined:
+            _, outline = references[0].read()
+            record["reference_outline"] = Label.of(plan.key.defect, whole_instance(outline)).record()
         if plan.move != Move():
             record["move"] = asdict(plan.move)
         record |= self.generator.type_record(plan.key.defect)
-        record |= scores_record([one.resemblance for one in defects if one.resemblance])
-        photo = recompressed(photo, union(labels.values()))
-        return Sample(plan.key.defect, plan.key.number, plan.good, photo, labels, record)
+        return record | scores_record([one.resemblance for one in defects if one.resemblance])
 
 
 def requests_for(plan: Plan) -> list[Request]:

@@ -1,11 +1,15 @@
 """Making one sample of a dataset again, from its manifest line and the dataset's own copy of its inputs."""
 
+import io
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ..data import manifest
 from ..data.formats import FORMATS
+from ..data.photos import UnreadableError, decode_photo, read_photo
 from ..data.stored import stored_set
 from ..errors import InputError
 from ..progress import Progress
@@ -30,6 +34,7 @@ class StoredSample:
         if "method" not in line or settings is None:
             raise InputError(f"{folder} does not hold the settings and inputs that line {number} was generated from.")
         require_current_algorithm(folder, line)
+        self._folder = folder
         try:
             self.job = Job.from_record(stored_set(folder, settings), line)
             self.image: str = line["image"]
@@ -44,6 +49,31 @@ class StoredSample:
             raise
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"The records in {folder} are damaged ({error!r}). Restore them from a copy.") from error
+
+    @classmethod
+    def of(cls, folder: Path, defect: str, index: int) -> "StoredSample":
+        """Find a sample by its type and index, which stay the same while a job runs. Its line may not."""
+        for number, line in enumerate(manifest.lines(folder), 1):
+            if (line["defect"], line["index"]) == (defect, index):
+                return cls(folder, number)
+        raise InputError(f"{folder} has no sample {index} of {defect!r}. Give a type and index from its manifest.")
+
+    def difference(self, sample: Sample) -> str:
+        """Say how a remade sample differs from the stored image, or return nothing if they are the same."""
+        try:
+            stored = read_photo(manifest.inside(self._folder, self.image))
+        except UnreadableError:
+            return f"It could not be compared with {self.image}, which is missing or damaged."
+        remade = decode_photo(io.BytesIO(sample.photo.encoded(self.image)), self.image)
+        if remade.array.shape != stored.array.shape:
+            return f"It differs from {self.image} in size. That file, or a copy of an input, has been changed."
+        gaps = np.abs(remade.array.astype(np.int32) - stored.array).max(axis=2)
+        if not gaps.any():
+            return ""
+        return (
+            f"It differs from {self.image} in {np.count_nonzero(gaps)} pixels, by up to {gaps.max()} levels. "
+            "Another device rounds a few levels differently. More means that a file of the dataset has been changed."
+        )
 
     def remake(self, checkpoint: "Checkpoint | None", progress: Progress | None = None) -> Sample:
         pipeline = Pipeline(self.job, checkpoint, progress, self._usable)

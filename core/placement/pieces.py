@@ -1,10 +1,6 @@
 """Separating the defects that one mask marks, so that each is a reference of its own."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -13,9 +9,8 @@ from skimage.measure import regionprops
 from torch import Tensor
 
 from ..data.instances import GAP
-from ..data.photos import Box, Photo
-from ..data.sets import DefectSet, RealDefect, digest, require_defect
-from .raster import grown, onto, whole
+from ..data.photos import Box
+from .raster import grown
 
 _ELONGATED = 3  # a piece this many times as long as it is wide may be part of a broken line
 _LINE_REACH = 0.3  # such a piece reaches out by this share of its length
@@ -24,20 +19,6 @@ _FAR_LARGER = 20
 
 Piece = tuple[Box, Tensor]
 """One defect's tight box on its photo, and its mask on that box."""
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class SeparateDefect(RealDefect):
-    """One defect of a photo. `on_photo` holds every labelled defect of that photo, of any type, itself included."""
-
-    box: Box
-    on_photo: Sequence[Piece]
-
-    def all_defects(self, size: tuple[int, int]) -> Tensor:
-        mask = torch.zeros(size, dtype=torch.bool)
-        for box, piece in self.on_photo:
-            mask[box] |= piece
-        return mask
 
 
 def pieces(mask: Tensor) -> list[Piece]:
@@ -56,24 +37,3 @@ def pieces(mask: Tensor) -> list[Piece]:
     found = sorted(regionprops(groups * array), key=lambda region: -region.area)
     least = min(_CRUMB, found[0].area / _FAR_LARGER)
     return [(region.slice, torch.from_numpy(region.image)) for region in found if region.area >= least]
-
-
-def separated(inputs: DefectSet) -> DefectSet:
-    """The same set, with a `SeparateDefect` for each separate defect of each mask."""
-    by_photo: dict[str, list[Piece]] = defaultdict(list)
-
-    def split(real: RealDefect) -> Iterator[SeparateDefect]:
-        photo, mask = real.read()
-        on_photo = by_photo[digest(photo.array)]
-        for box, piece in pieces(require_defect(mask, "The defect's mask")):
-            on_photo.append((box, piece))
-            read = partial(_read_piece, real, box, piece)
-            yield SeparateDefect(real.name, real.mask_name, read, real.digest, box=box, on_photo=on_photo)
-
-    defects = {kind: [one for real in found for one in split(real)] for kind, found in inputs.defects.items()}
-    return replace(inputs, defects=defects)
-
-
-def _read_piece(real: RealDefect, box: Box, piece: Tensor) -> tuple[Photo, Tensor]:
-    photo, _ = real.read()
-    return photo, onto(piece, box, whole(photo.size))

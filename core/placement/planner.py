@@ -15,6 +15,8 @@ from numpy.random import Generator
 from torch import Tensor
 
 from ..data.augment import Augmentation, Move
+from ..data.instances import GAP
+from ..data.labels import Label
 from ..data.masks import fit
 from ..data.photos import Photo
 from ..data.sets import DefectSet
@@ -22,7 +24,8 @@ from ..data.split import TRAIN
 from ..errors import InputError
 from .config import Placement
 from .outline import Outline
-from .pieces import SeparateDefect
+from .raster import grown
+from .references import SeparateDefect, first_distinct
 from .search import Failure, Search, TargetMask
 from .shapes import perlin_blob, scratch
 from .surroundings import Surroundings
@@ -30,6 +33,8 @@ from .surroundings import Surroundings
 _TRIES_ON_FIRST_PHOTO = 6
 _PHOTOS_PER_TRY = 32  # a try whose photo has no place for its defects looks at others, up to this many in all
 _KEPT_REFERENCES = 4
+_A_FEW = 3
+_MOST_PASSED_OVER = 64
 _DRAWN_SHAPES = {"perlin": perlin_blob, "scratch": scratch}
 
 
@@ -64,6 +69,7 @@ class Plan:
 
     `repeat` says that other tries have this very photo and mask too.
     `skipped` numbers the good photos that were tried first, and had no place.
+    `carried` are the labels of the real defects that the photo shows, after the move.
     """
 
     key: Try
@@ -73,6 +79,7 @@ class Plan:
     targets: Sequence[Target]
     repeat: bool
     skipped: Sequence[int]
+    carried: Sequence[Label] = ()
 
     def mask(self) -> Tensor:
         """All the target masks, on the whole photo."""
@@ -95,10 +102,11 @@ class _Stream(IntEnum):
 
 
 class _MovedPhoto(NamedTuple):
-    """A good photo and its allowed region, after their move."""
+    """A good photo with its allowed region and its labels, after their move."""
 
     photo: Photo
     allowed: Tensor | None
+    labels: Sequence[Label]
 
 
 class Planner:
@@ -108,6 +116,7 @@ class Planner:
     Samples share out the good photos evenly, or only the `usable` ones, which maps their numbers to their splits.
     With `in_turn`, and with masks that stay in place, they take the photos in their given order.
     With `boxed`, each target mask is the box round its shape.
+    With `balancing`, a type is drawn first on those photos that add the fewest labels of other types.
     """
 
     def __init__(
@@ -120,6 +129,7 @@ class Planner:
         boxed: bool = False,
         usable: Mapping[int, str] | None = None,
         in_turn: bool = False,
+        balancing: bool = False,
     ) -> None:
         self._inputs = inputs
         self._placement = placement or Placement()
@@ -130,6 +140,7 @@ class Planner:
         self._splits = usable or dict.fromkeys(range(len(inputs.good)), TRAIN)
         self._usable = list(self._splits)
         self._in_turn = in_turn or self._placement.stays_in_place
+        self._balancing = balancing
         self._photo_order = cache(self._make_photo_order)
         self._likenesses = cache(self._read_likenesses)
         self._reference = lru_cache(_KEPT_REFERENCES)(self._read_reference)
@@ -144,7 +155,7 @@ class Planner:
             moved = self._moved_photo(good, move)
             targets = self._targets(key, move, moved)
             if not isinstance(targets, str):
-                return Plan(key, good, move, moved.photo, targets, self._is_repeat(key), skipped)
+                return Plan(key, good, move, moved.photo, targets, self._is_repeat(key), skipped, moved.labels)
             skipped.append(good)
             explanations.append(f"{self._inputs.good[good].name}: {targets}")
         raise NoRoomError(explanations[0], skipped)
@@ -166,7 +177,8 @@ class Planner:
         photos_skipped = max(0, key.attempt + 1 - _TRIES_ON_FIRST_PHOTO)
         if self._placement.stays_in_place:
             photos_skipped = 0  # the user may have drawn this sample's mask for this very photo
-        return self._photo_order(key.defect)[(key.number + photos_skipped) % len(self._usable)]
+        order = self._photo_order(key.defect)
+        return order[(key.number + photos_skipped) % len(order)]
 
     def first_reference(self, key: Try) -> int:
         """The number of the real defect that a try draws first. It costs far less than the whole plan."""
@@ -185,7 +197,18 @@ class Planner:
         waiting: dict[str, list[int]] = defaultdict(list)
         for number in self._rng(Try(defect, 0), _Stream.ORDER).permutation(self._usable).tolist():
             waiting[self._splits[number]].append(number)
-        return [waiting[split].pop() for split in self._splits.values()]
+        order = [waiting[split].pop() for split in self._splits.values()]
+        return self._least_labelled(order, defect) if self._balancing else order
+
+    def _least_labelled(self, numbers: Sequence[int], defect: str) -> list[int]:
+        """Keep the photos with no labels if there are a few, or else the third that have the fewest of other types."""
+        labels = {number: self._inputs.good[number].labels for number in numbers}
+        bare = [number for number in numbers if not labels[number]]
+        if len(bare) >= _A_FEW:
+            return bare
+        foreign = {number: sum(label.kind != defect for label in labels[number]) for number in numbers}
+        most = sorted(foreign.values())[(len(numbers) - 1) // 3]
+        return [number for number in numbers if foreign[number] <= most]
 
     def _good_photos(self, key: Try) -> Iterator[int]:
         """A try's own good photo, and then others at random, to share a skipped one's samples."""
@@ -195,7 +218,7 @@ class Planner:
             others = [number for number in self._usable if number != first]
             yield from self._rng(key, _Stream.PHOTOS).permutation(others)[: _PHOTOS_PER_TRY - 1].tolist()
 
-    def _types(self, key: Try) -> list[str]:
+    def types(self, key: Try) -> list[str]:
         """The type of each defect of a try. The first is the sample's own."""
         rng = self._rng(key, _Stream.TYPES)
         most = self._placement.per_image
@@ -206,7 +229,7 @@ class Planner:
     def _targets(self, key: Try, move: Move, moved: _MovedPhoto) -> list[Target] | str:
         """Place a try's defects on one photo, or say why that failed."""
         targets: list[Target] = []
-        types = self._types(key)
+        types = self.types(key)
         for position, defect in enumerate(types):
             reference, outline = self._shape(key, defect, position)
             surroundings = self._reference(defect, reference)
@@ -242,7 +265,7 @@ class Planner:
         count = len(self._inputs.defects[defect])
         round_number, turn = divmod(key.number, count)
         order = self._rng(key._replace(number=round_number), _Stream.REFERENCE, position).permutation(count)
-        reference = int(order[turn])
+        reference = first_distinct(self._inputs.defects[defect], np.roll(order, -turn)[:_MOST_PASSED_OVER].tolist())
         if self._placement.shape in ("reference", "box"):
             return reference, None
         if draw_shape := _DRAWN_SHAPES.get(self._placement.shape):
@@ -250,8 +273,8 @@ class Planner:
             outline = draw_shape(real_outline, self._rng(key, _Stream.SHAPE, position))
         else:
             outline = Outline(self._users_mask(key, position))
-        most_alike = (self._likenesses(defect) - outline.likeness).norm(dim=1).argmin()
-        return int(most_alike), outline
+        most_alike = (self._likenesses(defect) - outline.likeness).norm(dim=1).argsort(stable=True)
+        return first_distinct(self._inputs.defects[defect], most_alike[:_MOST_PASSED_OVER].tolist()), outline
 
     def _users_mask(self, key: Try, position: int) -> Tensor:
         """The user's masks are used in turn.
@@ -267,6 +290,8 @@ class Planner:
         mask = move.mask(fit(self._users_mask(key, position), moved.photo.size, "A target mask"))
         if moved.allowed is not None:
             mask = mask & moved.allowed
+        if any(mask[grown(label.box, GAP, mask.shape)].any() for label in moved.labels):
+            return Failure.NO_ROOM
         return TargetMask.in_place(mask) if mask.any() else Failure.NO_ROOM
 
     def _search(
@@ -280,12 +305,13 @@ class Planner:
         outline = outline or surroundings.outline
         # A drawn shape has no direction of its own, so it takes the real defect's.
         upright = (surroundings.outline if self._placement.shape in _DRAWN_SHAPES else outline).pose.angle
-        search = Search(surroundings, outline, upright, moved.photo, self._placement, self._boxed, taken)
+        labelled = [label.box for label in moved.labels]
+        search = Search(surroundings, outline, upright, moved.photo, self._placement, self._boxed, taken, labelled)
         return search.by_surroundings(rng) if moved.allowed is None else search.in_region(moved.allowed, rng)
 
     def _explain(self, failure: Failure, defect: str, outline: Outline, count: int, moved: _MovedPhoto) -> str:
         if self._placement.stays_in_place:
-            return "The target mask lies outside the allowed region, or was moved off the photo."
+            return "The target mask lies outside the allowed region or on a labelled defect, or was moved off the photo."
         if failure is Failure.NO_PLACE:
             return (
                 f"Nothing in this photo looks like the place where the real {defect} lay. Use photos of the same kind "
@@ -297,6 +323,8 @@ class Planner:
             start += f" {count} times"
         if moved.allowed is not None:
             return f"{start} in the allowed region, even at half size. Paint a larger region."
+        if moved.labels:
+            return f"{start} between this photo's own defects, even at half size. Give photos with more good surface."
         height, width = moved.photo.size
         return (
             f"{start} in this {width} x {height} photo, even at half size. "
@@ -317,4 +345,5 @@ class Planner:
         good = self._inputs.good[number]
         photo = good.read()
         allowed = good.allowed_on(photo)
-        return _MovedPhoto(move.photo(photo), None if allowed is None else move.mask(allowed))
+        labels = good.labels if move == Move() else [one for label in good.labels for one in label.moved(move.label)]
+        return _MovedPhoto(move.photo(photo), None if allowed is None else move.mask(allowed), labels)

@@ -83,6 +83,7 @@ class Search:
     """A search for a place for `outline`, which may be the real defect's own, among the defects already `taken`.
 
     `upright` is the angle at which the shape counts as not turned. A `boxed` shape's mask is the box round it.
+    `labelled` are the boxes of the real defects that the photo shows, and no new defect comes near them.
     """
 
     surroundings: Surroundings
@@ -92,6 +93,7 @@ class Search:
     placement: Placement
     boxed: bool = False
     taken: Sequence[TargetMask] = ()
+    labelled: Sequence[Box] = ()
 
     def by_surroundings(self, rng: Generator) -> TargetMask | Failure:
         """Put the defect where what lies round the real one recurs."""
@@ -115,6 +117,10 @@ class Search:
 
     def in_region(self, allowed: Tensor, rng: Generator) -> TargetMask | Failure:
         """Put the defect anywhere that is wholly within a region of the user's."""
+        if self.labelled:
+            allowed = allowed.clone()
+            for labelled in self.labelled:
+                allowed[grown(labelled, GAP + 1, allowed.shape)] = False
         if not allowed.any():
             return Failure.NO_ROOM
         box = box_of(allowed)
@@ -217,23 +223,30 @@ class Search:
         return spans
 
     def _has_room(self, pose: Warp, surface: Raster) -> Tensor:
-        """Mark the cells on which a pose stays in the photo. Only a defect that the frame cut off may be cut again."""
+        """Mark the cells on which a pose stays in the photo, and off its real defects.
+
+        Only a defect that the frame cut off may be cut again.
+        """
         fits = []
         for (starts, stops), end in zip(self._spans(pose, surface), self.photo.size, strict=True):
             overhang = (stops - starts) * (_OVERHANG if self.surroundings.touches_frame else 0.0)
             fits.append((starts >= -overhang) & (stops <= end + overhang))
-        return fits[0][:, None] & fits[1]
+        return fits[0][:, None] & fits[1] & self._clear_of(self.labelled, pose, surface)
 
     def _is_free(self, pose: Warp, surface: Raster) -> Tensor:
-        """Mark the cells on which a pose's box keeps clear of the other defects' boxes."""
-        free = torch.ones(surface.values.shape[1:], dtype=torch.bool)
-        for other in self.taken:
-            rows, columns = (
-                (stops < side.start - GAP) | (starts > side.stop + GAP)
-                for (starts, stops), side in zip(self._spans(pose, surface), other.box, strict=True)
-            )
-            free &= rows[:, None] | columns
-        return free
+        """Mark the cells on which a pose keeps clear of the other new defects."""
+        return self._clear_of([other.box for other in self.taken], pose, surface)
+
+    def _clear_of(self, boxes: Sequence[Box], pose: Warp, surface: Raster) -> Tensor:
+        """Mark the cells on which a pose's box keeps clear of these boxes."""
+        if not boxes:
+            return torch.ones(surface.values.shape[1:], dtype=torch.bool)
+        edges = torch.tensor([[(side.start, side.stop) for side in box] for box in boxes])
+        rows, columns = (
+            ((stops >= edges[:, axis, :1] - GAP) & (starts <= edges[:, axis, 1:] + GAP)).float()
+            for axis, (starts, stops) in enumerate(self._spans(pose, surface))
+        )
+        return rows.T @ columns == 0
 
     def _recurs(self, place: Place, finder: PlaceFinder) -> bool:
         """Whether a place is like the real defect's at all, and not merely the best of a photo that has none."""
@@ -322,6 +335,8 @@ class Search:
         """Whether it is far enough from every other defect for an export to count them as two."""
         box = grown(target.box, GAP + 1, self.photo.size)
         near = torch.from_numpy(ndimage.maximum_filter(target.within(box).numpy(), 2 * GAP + 3))
+        if any(onto(near, box, other).any() for other in self.labelled):
+            return False
         return not any((near & other.within(box)).any() for other in self.taken)
 
 

@@ -8,8 +8,9 @@ from PIL import Image, ImageDraw
 from shapes import box, speckle
 
 from flawsmith.core.data import manifest, memory
+from flawsmith.core.data.checking import checked
 from flawsmith.core.data.photos import Photo
-from flawsmith.core.data.sets import DefectSet, checked
+from flawsmith.core.data.sets import DefectSet
 from flawsmith.core.data.writer import DatasetWriter, Export
 
 SIZE = 96, 128

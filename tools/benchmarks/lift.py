@@ -16,8 +16,9 @@ from torch import Tensor
 from ...core.comfy import checkpoints, fingerprint
 from ...core.comfy.start import start
 from ...core.data.cache import remembered
+from ...core.data.checking import checked
 from ...core.data.folders import find_set
-from ...core.data.sets import DefectSet, checked
+from ...core.data.sets import DefectSet
 from ...core.errors import InputError
 from ...core.evaluation import detector, examples, scores
 from ...core.evaluation.examples import Example

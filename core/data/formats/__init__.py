@@ -7,4 +7,3 @@ from .plain import Plain
 from .yolo import Yolo
 
 FORMATS: dict[str, type[Layout]] = {"plain": Plain, "mvtec": MVTec, "coco": Coco, "yolo": Yolo}
-DEFAULT_FORMAT = "plain"

@@ -17,12 +17,13 @@ from shapes import box, masks, seeds, speckle
 
 from flawsmith.core.data import manifest, memory, sheet
 from flawsmith.core.data.augment import Augmentation
+from flawsmith.core.data.checking import checked
 from flawsmith.core.data.folders import find_set
 from flawsmith.core.data.formats import FORMATS
 from flawsmith.core.data.masks import mask_png, read_mask
 from flawsmith.core.data.photos import Photo, read_photo
 from flawsmith.core.data.real_defects import real_images
-from flawsmith.core.data.sets import DefectSet, checked
+from flawsmith.core.data.sets import DefectSet
 from flawsmith.core.data.writer import CONTACT_SHEET, DatasetWriter, Export
 from flawsmith.core.errors import InputError
 from flawsmith.core.evaluation import examples

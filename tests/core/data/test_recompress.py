@@ -15,11 +15,12 @@ from shapes import box, masks, seeds, speckle
 
 from flawsmith.core.data import manifest, memory
 from flawsmith.core.data.augment import Augmentation, Move
+from flawsmith.core.data.checking import checked
 from flawsmith.core.data.folders import good_photos
 from flawsmith.core.data.jpeg import Jpeg
 from flawsmith.core.data.photos import Photo, decode_photo, is_grey, read_photo
 from flawsmith.core.data.recompress import recompressed
-from flawsmith.core.data.sets import DefectSet, checked
+from flawsmith.core.data.sets import DefectSet
 from flawsmith.core.data.stored import stored_set
 from flawsmith.core.data.writer import DatasetWriter, Export
 

@@ -12,10 +12,10 @@ from graph import execute
 from shapes import box, speckle
 
 from flawsmith.core.data import folders
+from flawsmith.core.data.checking import checked
 from flawsmith.core.data.folders import find_set, good_photos, with_regions
 from flawsmith.core.data.masks import mask_png
 from flawsmith.core.data.photos import Photo
-from flawsmith.core.data.sets import checked
 from flawsmith.core.errors import InputError
 from flawsmith.nodes import LoadDefectSet, MakeDefectSet
 

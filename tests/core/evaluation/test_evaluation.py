@@ -15,10 +15,10 @@ from shapes import box, masks, seeds, speckle
 
 from flawsmith.core.cli import main
 from flawsmith.core.data import manifest
+from flawsmith.core.data.checking import checked
 from flawsmith.core.data.folders import find_set
 from flawsmith.core.data.masks import mask_png
 from flawsmith.core.data.photos import Photo
-from flawsmith.core.data.sets import checked
 from flawsmith.core.errors import InputError
 from flawsmith.core.evaluation import examples, perceptual, scores
 from flawsmith.core.evaluation.examples import Example

@@ -25,8 +25,8 @@ from flawsmith.core.comfy.model import Checkpoint
 from flawsmith.core.compositing import check
 from flawsmith.core.compositing.verdict import CheckKind
 from flawsmith.core.data import files, manifest, samples
+from flawsmith.core.data.checking import checked
 from flawsmith.core.data.photos import read_photo
-from flawsmith.core.data.sets import checked
 from flawsmith.core.data.writer import Export
 from flawsmith.core.errors import InputError
 from flawsmith.core.methods import METHODS

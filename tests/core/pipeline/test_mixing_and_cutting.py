@@ -7,9 +7,9 @@ from jobs import paste_job, samples_of
 from shapes import box, speckle
 
 from flawsmith.core.data import manifest, memory
+from flawsmith.core.data.checking import checked
 from flawsmith.core.data.instances import instances
 from flawsmith.core.data.photos import Photo
-from flawsmith.core.data.sets import checked
 from flawsmith.core.data.writer import Export
 from flawsmith.core.pipeline.dataset_job import DatasetJob, open_dataset
 from flawsmith.core.pipeline.pipeline import Pipeline, SampleId

@@ -20,8 +20,8 @@ from flawsmith.core.data.sets import DefectSet
 from flawsmith.core.errors import InputError
 from flawsmith.core.placement.config import Placement
 from flawsmith.core.placement.outline import Outline, Warp
-from flawsmith.core.placement.pieces import separated
 from flawsmith.core.placement.planner import Planner, Try
+from flawsmith.core.placement.references import separated
 from flawsmith.nodes import AugmentPhotos, LoadDefectSet, PlaceDefects, SynthesizeDefects
 
 SIZE = 360, 400

@@ -1,0 +1,77 @@
+"""Shows what a job would do, with no model: each reference's outline, and where new defects would go."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice, zip_longest
+
+from torch import Tensor
+
+from .. import outlining
+from ..data import preview_sheets
+from ..data.photos import Box, Photo
+from ..placement.planner import NoRoomError, Try
+from ..placement.references import SeparateDefect
+from .job import Job
+
+MAX_REFERENCES_SHOWN = 120
+_PLACES_SHOWN = 12
+_LEAST_OF_A_TYPE = 2
+
+
+@dataclass(frozen=True)
+class Preview:
+    """`places` is None if no defect found one. `remarks` are sentences on what the pictures do not show."""
+
+    references: Photo
+    places: Photo | None
+    remarks: Sequence[str]
+
+
+def preview(job: Job, usable: Mapping[int, str]) -> Preview:
+    """Plan the job's first samples. SAM is too slow for this, so unless it is asked for, only its cache is used."""
+    remarks = []
+    quick = []
+
+    def cached_or_quick(photo: Photo, box: Box, others: Sequence[Box]) -> Tensor:
+        known = outlining.cached(photo, box, others)
+        if known is not None:
+            return known
+        quick.append(box)
+        return outlining.outline(photo, box, "threshold", others)
+
+    if job.settings.outline == "auto":
+        job = replace(job, find_outline=cached_or_quick)
+    by_type = [[(kind, real) for real in found] for kind, found in job.references.defects.items()]
+    in_turns = filter(None, chain.from_iterable(zip_longest(*by_type)))
+    shown = sorted(islice(in_turns, MAX_REFERENCES_SHOWN), key=lambda pair: pair[0])
+    panels = []
+    faint = 0
+    for kind, real in shown:
+        assert isinstance(real, SeparateDefect)
+        caption = f"{kind} (too faint)" if real.is_plain else kind
+        panels.append(preview_sheets.reference(*real.read(), real.box if real.outlined else None, caption, real.name))
+        faint += real.is_plain
+    if faint:
+        remarks.append(f"Nothing stands out in {faint} of these boxes. They are passed over while a type has others.")
+    if (total := sum(map(len, by_type))) > len(shown):
+        remarks.append(f"{len(shown)} of the {total} references are shown.")
+
+    planner = job.planner(usable)
+    per_type = max(_PLACES_SHOWN // len(by_type), _LEAST_OF_A_TYPE)
+    places = []
+    failures: Counter[str] = Counter()
+    for kind in job.references.defects:
+        for number in range(per_type):
+            try:
+                plan = planner.plan(Try(kind, number))
+            except NoRoomError as error:
+                failures[kind] += 1
+                if failures[kind] == per_type:
+                    remarks.append(f"No place was found for {kind!r}. {error}")
+                continue
+            boxes = [label.box for label in plan.carried]
+            places.append(preview_sheets.place(plan.photo, plan.mask(), boxes, kind, job.inputs.good[plan.good].name))
+    if quick:
+        remarks.append("Boxes were outlined by the quick threshold. generate uses SAM if it can; --outline sam shows that.")
+    return Preview(preview_sheets.grid(panels), preview_sheets.grid(places) if places else None, remarks)

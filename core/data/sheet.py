@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont, ImageOps
+from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageOps
 from torch import Tensor
 
 from ..errors import InputError
+from . import lettering
 from .masks import bounds
 from .photos import Photo
 
@@ -106,12 +107,11 @@ def labelled_grid(runs: Sequence[tuple[str, Sequence[Photo]]], side: int) -> Pho
     height, width = (max(1, round(one * side / max(first.size))) for one in first.size)
     if len(runs) * rows * height * width > MAX_GRID_PIXELS:
         raise InputError(f"{len(runs) * rows} pictures of {side} px are too many for one grid. Make size smaller.")
-    font = ImageFont.load_default(max(side // 16, 12))
     top = max(side // 10, _CAPTION)
     columns = []
     for label, photos in runs:
         column = Image.new("RGB", (width, top + rows * (height + _GAP) - _GAP), _PAPER)
-        ImageDraw.Draw(column).text((2, top // 2), " ".join(label.split()), "white", font, anchor="lm")
+        lettering.write(column, (2, top // 2), label, size=max(side // 16, 12), anchor="lm")
         for row, photo in enumerate(photos):
             column.paste(ImageOps.pad(photo.image(), (width, height)), (0, top + row * (height + _GAP)))
         columns.append(column)

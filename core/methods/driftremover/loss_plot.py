@@ -8,6 +8,8 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 from torch import Tensor
 
+from ...data import lettering
+
 _PLOT_WIDTH = 512
 _PANEL_HEIGHT = 200
 _MARGIN = 24
@@ -26,10 +28,10 @@ def loss_plot(curves: Mapping[str, Sequence[float]]) -> Tensor:
         span = 1 + len(losses) // 10
         mean = ndimage.uniform_filter1d(np.asarray(losses), span)
         draw.rectangle((left, top, right, bottom), outline=_FAINT)
-        draw.text((left, top - 4), f"{name}: loss, as a running mean of {span}", _INK, anchor="lb")
-        draw.text((right, bottom + 4), f"step {len(losses)}", _INK, anchor="rt")
+        lettering.write(image, (left, top - 4), f"{name}: loss, as a running mean of {span}", _INK, anchor="lb")
+        lettering.write(image, (right, bottom + 4), f"step {len(losses)}", _INK, anchor="rt")
         for value, height in ((mean.max(), top), (mean.min(), bottom)):
-            draw.text((left - 6, height), f"{value:.4g}", _INK, anchor="rm")
+            lettering.write(image, (left - 6, height), f"{value:.4g}", _INK, anchor="rm")
         heights = np.interp(mean, (mean.min(), mean.max()), (bottom, top))
         draw.line(list(zip(np.linspace(left, right, len(mean)), heights, strict=True)), _CURVE, 2)
     return torch.from_numpy(np.array(image)) / 255

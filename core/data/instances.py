@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, spatial
+from scipy.cluster.hierarchy import DisjointSet
 from skimage.measure import find_contours
 from torch import Tensor
 
@@ -48,19 +49,49 @@ class Instance:
         """
         contours = find_contours(np.pad(self.mask, 1).astype(float), _INSET, fully_connected="high")
         loops = [_without_repeats(contour.round() - 1) for contour in contours]
-        path, *rest = sorted(loops, key=len, reverse=True)
-        while rest:
-            tree = spatial.KDTree(path)
-            matches = [tree.query(loop) for loop in rest]
-            nearest = int(np.argmin([distances.min() for distances, _ in matches]))
-            distances, path_indices = matches[nearest]
-            start = int(distances.argmin())
-            joint = int(path_indices[start])
-            loop = np.roll(rest.pop(nearest), -start, axis=0)
-            path = np.concatenate([path[: joint + 1], loop, loop[:1], path[joint:]])
-        path = _corners(_without_repeats(path))
+        path = _corners(_without_repeats(_joined(loops)))
         path = np.resize(path, (max(len(path), 3), 2))  # a polygon needs three points, so a dot or line repeats some
         return path[:, ::-1] + (self.left + 0.5, self.top + 0.5)
+
+
+def _joined(loops: list[Points]) -> Points:
+    """Join loops into one, by walking each of their bridges there and back."""
+    if len(loops) == 1:
+        return loops[0]
+    points = np.concatenate(loops)
+    owners = np.repeat(np.arange(len(loops)), [len(loop) for loop in loops])
+    # The walk is a linked list of stops, each at one of the points. At first, each loop leads back to its own start.
+    at = list(range(len(points)))
+    starts = np.flatnonzero(np.diff(owners, prepend=-1))
+    following = np.arange(1, len(points) + 1)
+    following[np.r_[starts[1:], len(points)] - 1] = starts
+    after = following.tolist()
+    for here, there in _bridges(points, owners):
+        at += [here, there]  # each end is visited once more, on the way from the other
+        after += [after[here], after[there]]
+        after[here], after[there] = len(at) - 1, len(at) - 2
+    walk, stop = [], 0
+    for _ in at:
+        walk.append(at[stop])
+        stop = after[stop]
+    return points[walk]
+
+
+def _bridges(points: Points, owners: NDArray[np.integer]) -> Iterator[tuple[int, int]]:
+    """Yield the pairs of points that connect all their owners by the shortest lines.
+
+    This is Kruskal's minimum spanning tree. Its edges all lie in the Delaunay triangulation, so only those are tried.
+    """
+    enough = np.resize(points, (max(len(points), 4), 2))  # Qhull needs four, and QJ lets them repeat or lie in a line
+    triangles = spatial.Delaunay(enough, qhull_options="QJ").simplices % len(points)
+    edges = triangles[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2)
+    edges = np.unique(np.sort(edges[owners[edges[:, 0]] != owners[edges[:, 1]]], axis=1), axis=0)
+    lengths = np.linalg.norm(points[edges[:, 0]] - points[edges[:, 1]], axis=1)
+    edges = edges[np.argsort(lengths, kind="stable")]
+    connected = DisjointSet(range(owners[-1] + 1))
+    for edge, ends in zip(edges.tolist(), owners[edges].tolist(), strict=True):
+        if connected.merge(*ends):
+            yield edge
 
 
 def _without_repeats(loop: Points) -> Points:

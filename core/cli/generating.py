@@ -25,7 +25,9 @@ from .arguments import CHECKPOINT, CPU, AddCommand, add_flag, add_settings, amou
 def add_commands(command: AddCommand) -> None:
     generating_parser = command("generate", "Make a dataset from your own photos, or finish one.", generate)
     _add_job(generating_parser, required=True, help="A new folder, or one that this job has begun.")
-    previewing = command("preview", "Show what generate would read, and where defects would go. It needs no model.", preview)
+    previewing = command(
+        "preview", "Show what generate would read, and where defects would go. It needs no model.", preview
+    )
     _add_job(previewing, help="The pictures go in its subfolder preview. Default: output.")
     add = command("demo", "Make 8 samples from the sample photos, with the sandbox model.", demo).add_argument
     add("--out", type=Path, default=Path("output/demo"), metavar="DIR", help="Default: %(default)s.")

@@ -163,7 +163,9 @@ def _described(source: Picture, photo: Photo, stamp: object) -> Picture:
             raise InputError(f"{source.file} changed while the job ran. Put it back, or start a new dataset.")
         return again
 
-    return replace(source.reading(unchanged), digest=known, jpeg=photo.jpeg, white=photo.white, fits_jpeg=photo.fits_jpeg)
+    return replace(
+        source.reading(unchanged), digest=known, jpeg=photo.jpeg, white=photo.white, fits_jpeg=photo.fits_jpeg
+    )
 
 
 def _checked_aside(defect: RealDefect) -> RealDefect:
@@ -189,5 +191,3 @@ def _checked_photo(good: GoodPhoto) -> GoodPhoto:
 
 def _checked_mask(mask: MaskFile) -> MaskFile:
     return mask if mask.digest else replace(mask, digest=digest(mask.read().numpy()))
-
-

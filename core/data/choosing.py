@@ -8,9 +8,8 @@ from typing import TypeVar
 from ..errors import InputError
 from .collection import MASKS, Collection, OwnPhoto, numbered_classes
 from .naming import fold, slug
-from .readers.named import Named
 from .readers.text import Problems
-from .sets import MAX_REFERENCES, DefectSet, GoodPhoto, RealDefect
+from .sets import MAX_REFERENCES, DefectSet, GoodPhoto, RealDefect, first_few
 from .split import TEST, TRAIN, VAL
 
 MAX_PHOTOS_OF_A_TYPE = 200
@@ -106,17 +105,12 @@ def good_for_training(found: Collection) -> list[OwnPhoto]:
 def with_own_photos(inputs: DefectSet) -> DefectSet:
     """Draw on the collection's own photos: those filed as good if there are any, and otherwise its labelled ones."""
     assert inputs.own is not None
-    filed = [photo for photo in good_for_training(inputs.own) if photo.filed_good]
+    filed = [photo for photo in good_for_training(inputs.own) if photo.good_place]
     if not filed:
         return drawn_on_labelled(inputs)
-    folders = dict.fromkeys(_good_place(photo) for photo in filed)
-    inputs = replace(inputs, reading=[*inputs.reading, f"Taken as good: {', '.join(list(folders)[:12])}."])
-    return _drawing_on(inputs, filed, merged=inputs.own.layout != MASKS)
-
-
-def _good_place(photo: OwnPhoto) -> str:
-    folder = Named.of(photo.name).good_folder
-    return f"{folder.as_posix()}/" if folder else photo.name
+    folders = dict.fromkeys(photo.good_place for photo in filed)
+    reading = [*inputs.reading, f"Taken as good: {', '.join(first_few(list(folders)))}."]
+    return _drawing_on(replace(inputs, reading=reading), filed, merged=inputs.own.layout != MASKS)
 
 
 def with_other_photos(inputs: DefectSet, photos: Sequence[OwnPhoto]) -> DefectSet:
@@ -133,7 +127,7 @@ def with_other_photos(inputs: DefectSet, photos: Sequence[OwnPhoto]) -> DefectSe
             chosen.append(known)
     if not chosen:
         raise InputError("All of the good photos given are held out. Give others, or leave --good out.")
-    kept = [photo for photo in own.photos if not (photo.filed_good and photo.side == TRAIN)]
+    kept = [photo for photo in own.photos if not (photo.good_place and photo.side == TRAIN)]
     names = dict.fromkeys(kind for photo in chosen for kind in photo.types)
     own = replace(own, photos=list(dict.fromkeys([*kept, *chosen]))).with_classes(list(names))
     merged = own.layout != MASKS or bool(names)
@@ -178,7 +172,9 @@ def collection_of(inputs: DefectSet) -> Collection:
     flawed = list(photos.values())
     good = [OwnPhoto(photo.name, photo.file, photo.read, given=photo.labels) for photo in inputs.good]
     types = dict.fromkeys([*inputs.defects, *(kind for photo in flawed for kind in photo.types)])
-    return Collection(MASKS, "", [*flawed, *(one for one in good if one.name not in photos)], numbered_classes(list(types)))
+    return Collection(
+        MASKS, "", [*flawed, *(one for one in good if one.name not in photos)], numbered_classes(list(types))
+    )
 
 
 def _what_was_read(found: Collection) -> str:

@@ -39,7 +39,7 @@ def numbered_classes(names: Sequence[str]) -> list[DefectClass]:
 class OwnPhoto:
     """One of the user's photos. It is labelled by the `given` labels of `label_file`, by `masks`, or as good.
 
-    `filed_good` says that its folder or its name calls it good, and not merely its lack of labels.
+    `good_place` is the folder or the name that calls it good, if more than its lack of labels does.
     """
 
     name: str
@@ -49,7 +49,7 @@ class OwnPhoto:
     given: Sequence[Label] = ()
     label_file: str = ""
     masks: Mapping[str, Sequence[RealDefect]] = field(default_factory=dict)
-    filed_good: bool = False
+    good_place: str = ""
 
     @property
     def is_good(self) -> bool:

@@ -35,7 +35,8 @@ class Export(Settings):
         step=0.05,
     )
     images: Literal["auto", "png", "jpeg"] = setting(
-        "auto", "The samples' file type. auto is that of each sample's own photo in a merged dataset, and otherwise png."
+        "auto",
+        "The samples' file type. auto is that of each sample's own photo in a merged dataset, and otherwise png.",
     )
 
     def format_for(self, inputs: DefectSet) -> str:

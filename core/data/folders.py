@@ -104,7 +104,9 @@ def _photos_at(
         unmarked = [listing.own_photo(photo) for photo in top.photos if top.is_unmarked(photo)]
         labelled = _labelled_nearby(path, fence, default)
         photos = [replace(labelled.get(photo.file, photo), name=photo.name, side=TRAIN) for photo in unmarked]
-        notes = top.strays() + [f"Left out: {file.name} is in a format that cannot be read." for file in listing.unreadable]
+        notes = top.strays() + [
+            f"Left out: {file.name} is in a format that cannot be read." for file in listing.unreadable
+        ]
     else:
         photos = choosing.good_for_training(read_collection(Listing(path, walk(path, fence)), default))
         notes = []
@@ -132,7 +134,11 @@ def _labelled_nearby(path: Path, fence: Path | None, default: str) -> dict[Path 
     for above in inner.parents:
         for near in sorted((root / above).iterdir()):
             name = above / near.name
-            if near.is_file() and near.suffix.lower() in (".yaml", ".json") and (fence is None or not near.is_symlink()):
+            if (
+                near.is_file()
+                and near.suffix.lower() in (".yaml", ".json")
+                and (fence is None or not near.is_symlink())
+            ):
                 files.append(name)
             elif near.is_dir() and Named(Path(near.name, "x")).mask_folder and (fence is None or not near.is_symlink()):
                 files += [name / file for file in walk(near, fence)]

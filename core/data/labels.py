@@ -56,7 +56,9 @@ class Label:
         height, width = found.mask.shape
         xyxy = found.left, found.top, found.left + width, found.top + height
         runs = {"size": list(found.size), "counts": found.runs()}
-        return cls(kind, found.size, xyxy, runs, coco={"area": int(found.mask.sum())}, generated=generated, instance=found)
+        return cls(
+            kind, found.size, xyxy, runs, coco={"area": int(found.mask.sum())}, generated=generated, instance=found
+        )
 
     @property
     def box(self) -> Box:
@@ -118,7 +120,12 @@ class Label:
 
     def record(self) -> dict[str, Any]:
         """The label as a dataset's lists store it."""
-        optional = {"segmentation": self.segmentation, "yolo": self.yolo, "coco": self.coco, "generated": self.generated}
+        optional = {
+            "segmentation": self.segmentation,
+            "yolo": self.yolo,
+            "coco": self.coco,
+            "generated": self.generated,
+        }
         required = {"type": self.kind, "size": list(self.size), "box": list(self.xyxy)}
         return required | {key: value for key, value in optional.items() if value}
 

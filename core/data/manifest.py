@@ -45,7 +45,9 @@ def decode(text: bytes, file: Path) -> Line:
         record = json.loads(text)
         version = record["format_version"]
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{file} is damaged, or is not Flawsmith's ({str(error)[:200]}). Restore it from a copy.") from error
+        raise InputError(
+            f"{file} is damaged, or is not Flawsmith's ({str(error)[:200]}). Restore it from a copy."
+        ) from error
     if version != FORMAT_VERSION:
         raise InputError(f"{file} has format version {version}, from a later Flawsmith. Update this one.")
     return record

@@ -55,7 +55,8 @@ def _held_out(inputs: DefectSet, photos: Sequence[OwnPhoto], share: float) -> se
     for photo in photos:
         original, is_variant, _ = Path(photo.name).name.partition(".rf.")
         groups[hashlib.sha256(original.encode()).hexdigest() if is_variant else photo.digest].append(photo)
-    roles = defaultdict(list)  # the types of which a photo is a reference, and None if it is drawn on
+    # A photo's roles are the types of which it is a reference, and None if it is drawn on.
+    roles: dict[str, list[str | None]] = defaultdict(list)
     for kind, found in inputs.defects.items():
         for name in {real.name for real in found}:
             roles[name].append(kind)
@@ -123,7 +124,7 @@ class OwnImage:
 
 
 def own_images(inputs: DefectSet, layout: Layout, *, training: bool) -> Iterator[OwnImage]:
-    """Yield the user's photos under their own names where those are free. `training` includes labelled training ones."""
+    """Yield the user's photos under their own names where those are free. `training` includes its side's defects."""
     assert inputs.own is not None
     stems = Counter(fold(Path(photo.name).stem) for photo in inputs.own.photos)
     white = inputs.white

@@ -7,7 +7,7 @@ from typing import Any
 from ..errors import InputError
 from . import manifest
 from .files import WORK
-from .sets import DefectSet
+from .sets import DefectSet, GoodPhoto, RealDefect
 
 _OTHER_INPUTS = {
     "defects": "other real defects",
@@ -29,7 +29,10 @@ def require_apart_from_inputs(folder: Path, inputs: DefectSet) -> None:
     place = folder.resolve()
     if not place.is_dir() or manifest.settings(place) is not None:
         return
-    photos = [*inputs.good, *(real for found in inputs.defects.values() for real in found)]
+    photos: list[GoodPhoto | RealDefect] = [
+        *inputs.good,
+        *(real for found in inputs.defects.values() for real in found),
+    ]
     holds_inputs = place in {parent.resolve() for parent in {photo.file.parent for photo in photos if photo.file}}
     root = inputs.own.root if inputs.own else None
     if holds_inputs or (root and place.is_relative_to(root.resolve()) and any(_own_files(place))):

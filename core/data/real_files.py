@@ -44,7 +44,9 @@ class RealFiles:
         return self.layout.real(f"{photo.digest}_{number:05d}", list(photo.masks)).ending(self.suffix(real))
 
     def _write_missing(self, photo: RealPhoto, entries: Sequence[Entry]) -> None:
-        missing = [number for number, entry in enumerate(entries) if not is_whole(self.store.folder, self.layout, entry)]
+        missing = [
+            number for number, entry in enumerate(entries) if not is_whole(self.store.folder, self.layout, entry)
+        ]
         if not missing:
             return
         for image in photo.copies(missing, self.augmentation, eight_bit=not self.layout.keeps_depth):

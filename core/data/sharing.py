@@ -27,4 +27,7 @@ def shareable_files(folder: Path) -> Iterator[tuple[str, Path | bytes]]:
     for name, content in contents.layout.index(folder, entries).items():
         yield name, content if isinstance(content, bytes) else b"".join(content)
     # The outline of a reference is the shape of a real defect.
-    yield MANIFEST, b"".join(manifest.encode({key: line[key] for key in line if key != "reference_outline"}) for line in lines)
+    yield (
+        MANIFEST,
+        b"".join(manifest.encode({key: line[key] for key in line if key != "reference_outline"}) for line in lines),
+    )

@@ -51,7 +51,9 @@ class StoredInputs:
             "labels": records(photo.labels),
             "white": photo.white > 255 and photo.white,
         }
-        return record | {"allowed": _mask_name(photo.allowed)} | {key: value for key, value in optional.items() if value}
+        return (
+            record | {"allowed": _mask_name(photo.allowed)} | {key: value for key, value in optional.items() if value}
+        )
 
     def _defect_record(self, defect: RealDefect) -> dict[str, Any]:
         record: dict[str, Any] = {"name": defect.name, "mask_name": defect.mask_name, "digest": defect.photo_digest}
@@ -129,7 +131,7 @@ def _mask_file(folder: Path, file: str) -> MaskFile:
 
 def good_photo(folder: Path, record: Line) -> GoodPhoto:
     """Return a photo that was drawn on, given its record in a dataset's settings."""
-    read = partial(_read_photo, inside(folder, record.get("original", record["image"])), record)
+    read = partial(_read_photo, inside(folder, record.get("original") or record["image"]), record)
     jpeg = Jpeg.from_record(record["jpeg"]) if "jpeg" in record else None
     allowed = _mask_file(folder, record["allowed"]) if record["allowed"] else None
     return GoodPhoto(record["name"], read, allowed, record["digest"], jpeg, _labels(record))

@@ -12,7 +12,7 @@ from .photos import Photo, read_photo
 
 
 def read_line(folder: Path, line: Line) -> tuple[Photo, dict[str, Tensor], list[Label]]:
-    """Return the image, a mask for each type that it shows, and a label for each defect. Boxes are filled in the masks."""
+    """Return the image, a mask for each type that it shows, with any boxes filled, and a label for each defect."""
     entry = Entry.from_record(line)
     photo = read_photo(inside(folder, entry.image))
     labels = entry.labels_in(folder)

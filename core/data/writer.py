@@ -120,7 +120,9 @@ class DatasetWriter:
         """
         self._begin()
         masks = {kind: mask for kind, mask in masks.items() if mask.any()}
-        entry = self.layout.sample(defect, index, self._splits[good], list(masks)).ending(self._suffix(self.inputs.good[good]))
+        entry = self.layout.sample(defect, index, self._splits[good], list(masks)).ending(
+            self._suffix(self.inputs.good[good])
+        )
         entry = replace(entry, labels=labels_of(masks, generated=True) if labels is None else labels, size=photo.size)
         files = self.layout.files(entry, photo, masks)
         line = {"index": index, **entry.record(), "good": self.inputs.good[good].name, **record}
@@ -158,7 +160,10 @@ class DatasetWriter:
             exact = {
                 photo.name: entry.image
                 for number, (photo, entry) in enumerate(zip(good, entries, strict=True))
-                if entry and entry.image.endswith(".png") and self._move(number) == Move() and photo.name not in references
+                if entry
+                and entry.image.endswith(".png")
+                and self._move(number) == Move()
+                and photo.name not in references
             }
         return stored.StoredInputs(self.inputs, entries, self._splits, exact)
 
@@ -200,7 +205,9 @@ class DatasetWriter:
             if not is_whole(self.folder, self.layout, image.entry):
                 self._put(image.files())
         if self.layout.merged:
-            self._put({REAL: (manifest.encode(one.entry.record() | {"reference": one.photo.name}) for one in self._own)})
+            self._put(
+                {REAL: (manifest.encode(one.entry.record() | {"reference": one.photo.name}) for one in self._own)}
+            )
         else:
             for number, photo in enumerate(self.inputs.good):
                 if not is_whole(self.folder, self.layout, entry := self._good_entry(number)):

@@ -73,5 +73,7 @@ def preview(job: Job, usable: Mapping[int, str]) -> Preview:
             boxes = [label.box for label in plan.carried]
             places.append(preview_sheets.place(plan.photo, plan.mask(), boxes, kind, job.inputs.good[plan.good].name))
     if quick:
-        remarks.append("Boxes were outlined by the quick threshold. generate uses SAM if it can; --outline sam shows that.")
+        remarks.append(
+            "Boxes were outlined by the quick threshold. generate uses SAM if it can; --outline sam shows that."
+        )
     return Preview(preview_sheets.grid(panels), preview_sheets.grid(places) if places else None, remarks)

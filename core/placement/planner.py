@@ -311,7 +311,9 @@ class Planner:
 
     def _explain(self, failure: Failure, defect: str, outline: Outline, count: int, moved: _MovedPhoto) -> str:
         if self._placement.stays_in_place:
-            return "The target mask lies outside the allowed region or on a labelled defect, or was moved off the photo."
+            return (
+                "The target mask lies outside the allowed region or on a labelled defect, or was moved off the photo."
+            )
         if failure is Failure.NO_PLACE:
             return (
                 f"Nothing in this photo looks like the place where the real {defect} lay. Use photos of the same kind "

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Protocol
 
 from ...errors import InputError
@@ -39,7 +38,11 @@ def read_collection(listing: Listing, default: str) -> Collection:
     if chosen != MASKS:
         found = _with_unlabelled(found, listing)
     notes = [
-        *(f"The folder also holds {name} labels. --layout {name} reads those." for name in counts if counts[name] and name != chosen),
+        *(
+            f"The folder also holds {name} labels. --layout {name} reads those."
+            for name in counts
+            if counts[name] and name != chosen
+        ),
         *found.notes,
         *(f"Left out: {file.name} is in a format that cannot be read." for file in listing.unreadable),
     ]
@@ -51,7 +54,7 @@ def _with_unlabelled(found: Collection, listing: Listing) -> Collection:
     """Of the photos that no label file mentions, add those in a folder of good ones, and note the others."""
     known = {photo.name for photo in found.photos}
     others = [photo for photo in listing.pictures if photo.name not in known and not photo.is_mask]
-    good = [replace(listing.own_photo(photo), filed_good=True) for photo in others if photo.good_folder]
+    good = [replace(listing.own_photo(photo), good_place=photo.good_place) for photo in others if photo.good_folder]
     notes = [f"Left out: {photo.name} has no labels, not even empty ones." for photo in others if not photo.good_folder]
     return replace(found, photos=[*found.photos, *good], notes=[*found.notes, *notes])
 

@@ -36,12 +36,16 @@ def fitted(labels: Sequence[Label], header: Header | Photo) -> list[Label]:
         height, width = label.size
         left, top, right, bottom = label.xyxy
         is_near = all(abs(value) < _FAR * max(label.size) for value in label.xyxy)
-        if not (is_near and left <= right and top <= bottom and left <= width and top <= height and min(right, bottom) >= 0):
+        if not (
+            is_near and left <= right and top <= bottom and left <= width and top <= height and min(right, bottom) >= 0
+        ):
             raise ValueError(f"a label of {label.kind!r} lies outside its photo, which is {width} x {height}")
     return [one for label in labels for one in ([label] if label.size == header.size else label.moved(turned))]
 
 
-def told_apart(classes: Sequence[DefectClass], numbers: Sequence[int], unused: Collection[int] = ()) -> list[DefectClass]:
+def told_apart(
+    classes: Sequence[DefectClass], numbers: Sequence[int], unused: Collection[int] = ()
+) -> list[DefectClass]:
     """Add its number to the name of each class that shares its name with another, unless that one is `unused`."""
     pairs = list(zip(classes, numbers, strict=True))
     counts = Counter(one.name for one, number in pairs if number not in unused)

@@ -213,7 +213,7 @@ class Inventory:
                 continue
             filed_good = self._is_filed_good(photo) or photo.called_good
             if filed_good or (photo in self._marks and not groups):
-                good.append(replace(self._listing.own_photo(photo), filed_good=filed_good))
+                good.append(replace(self._listing.own_photo(photo), good_place=photo.good_place if filed_good else ""))
         return good
 
     def is_unmarked(self, photo: Named) -> bool:

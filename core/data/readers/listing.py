@@ -133,7 +133,7 @@ class Listing:
 
     @cached_property
     def _listed_sides(self) -> dict[Named, str | None]:
-        sides = {}
+        sides: dict[Named, str | None] = {}
         # A photo that is listed twice is held out.
         for file in sorted(self.split_lists, key=lambda file: side_in(file.path.stem) != TRAIN):
             sides |= dict.fromkeys(self.listed_in(file), side_in(file.path.stem))

@@ -69,10 +69,6 @@ class Named:
     path: Path
     options: ReadingOptions = field(default_factory=ReadingOptions, compare=False)
 
-    @classmethod
-    def of(cls, name: str) -> "Named":
-        return cls(Path(name))
-
     @cached_property
     def name(self) -> str:
         return self.path.as_posix()
@@ -128,6 +124,11 @@ class Named:
         """Whether the file's own name says that it is good, as good_01.png does, and no folder says otherwise."""
         under_layout_alone = all(side_in(part) or re.fullmatch(_PHOTOS, part) for part in self.folders)
         return not self.options.good_folders and under_layout_alone and bool(_says_good(_GOOD_STEM, self.path.stem))
+
+    @property
+    def good_place(self) -> str:
+        """The folder that calls the file good, or else the file's own name."""
+        return f"{self.good_folder.as_posix()}/" if self.good_folder else self.name
 
     @cached_property
     def side(self) -> str | None:

@@ -13,7 +13,16 @@ from ...errors import InputError
 from ..sets import first_few
 
 MAX_BYTES = 500_000_000
-_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError, SyntaxError, YAMLError)
+_MALFORMED = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+    SyntaxError,
+    YAMLError,
+)
 
 
 def read_bytes(file: Path) -> bytes:

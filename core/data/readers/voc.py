@@ -36,7 +36,9 @@ class VocReader:
                 if photo is None or (photo in photos and fold(photo.path.stem) != fold(file.path.stem)):
                     notes.append(f"Left out: {file.name} has no photo of its name.")
                 elif photo in photos and fold(photos[photo].label_file).endswith(fold(file.path.name)):
-                    raise InputError(f"In {listing.root}, both {photos[photo].label_file} and {file.name} label one photo.")
+                    raise InputError(
+                        f"In {listing.root}, both {photos[photo].label_file} and {file.name} label one photo."
+                    )
                 else:
                     photos[photo] = listing.own_photo(photo, self._labels(root, file, photo), file)
         listed = listing.listed_classes()

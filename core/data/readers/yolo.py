@@ -30,7 +30,9 @@ class YoloReader:
 
     def count(self) -> int:
         """The number of text files that have a photo's name, and start with a class number."""
-        files = [self._listing.root / file.path for file in self._texts if fold(file.path.stem) in self._listing.by_stem]
+        files = [
+            self._listing.root / file.path for file in self._texts if fold(file.path.stem) in self._listing.by_stem
+        ]
         return sum(read_bytes(file).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1].isdigit() for file in files)
 
     def read(self) -> Collection:

@@ -11,11 +11,11 @@ import torch
 from graph import execute
 from shapes import box, speckle
 
-from flawsmith.core.data import folders
 from flawsmith.core.data.checking import checked
 from flawsmith.core.data.folders import find_set, good_photos, with_regions
 from flawsmith.core.data.masks import mask_png
 from flawsmith.core.data.photos import Photo
+from flawsmith.core.data.readers import walking
 from flawsmith.core.errors import InputError
 from flawsmith.nodes import LoadDefectSet, MakeDefectSet
 
@@ -134,7 +134,7 @@ def test_all_faults_are_named_at_once(tmp_path):
 
 
 def test_too_many_files_are_refused_before_any_is_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(folders, "MAX_FILES", 5)
+    monkeypatch.setattr(walking, "MAX_FILES", 5)
     for number in range(6):
         (tmp_path / f"{number}.png").touch()
     with pytest.raises(InputError, match="over 5 files"):

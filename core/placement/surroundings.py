@@ -30,6 +30,7 @@ _LONG = 0.15  # of the photo's side
 _PARALLEL = math.radians(6)
 _EVEN = 0.025**2  # the variance of a surface with no features
 _HALO = 0.08  # what differs this much from the surface further out may be a part of the defect
+_ENGULFED = 0.75  # with more of the band under other labels, too little is left to match
 _CONTACT_SHARE = 0.35  # of the band's width
 
 # A band with tones this far apart holds two surfaces. The rarer one gets a least share of the weight, unless a speck.
@@ -97,7 +98,8 @@ class Surroundings:
         widest = max(_MIN_BAND, _MAX_BAND_SHARE * math.sqrt(math.prod(photo.size)))
         self.band = min(max(_BAND_PER_SIZE * math.sqrt(self.outline.area), _MIN_BAND), widest)
         self._extent = self._with_halo()
-        self._defects = defects | onto(*self._extent, whole(photo.size))
+        own = onto(*self._extent, whole(photo.size))
+        self._defects = own if self._is_engulfed(defects) else own | defects
         edge = self.outline.pose.forward(self.outline.edge)
         depths = frame_depth(edge, photo.size)
         self._length = float(self.outline.edge[:, 0].max() - self.outline.edge[:, 0].min())
@@ -148,6 +150,13 @@ class Surroundings:
     def is_only_texture(self) -> bool:
         """Whether all that the band holds is fine, as a weave is, and vanishes when it is seen from further off."""
         return self.template(self.band, False).variance < _EVEN
+
+    def _is_engulfed(self, defects: Tensor) -> bool:
+        """Whether other labels cover nearly all of the band, as a large box round a small one does."""
+        box = grown(self._extent[1], self.band, self.photo.size)
+        distance = ndimage.distance_transform_edt(~onto(*self._extent, box).numpy())
+        covered = defects[box].numpy()[(distance > 0) & (distance <= self.band)]
+        return bool(covered.sum() > _ENGULFED * covered.size)
 
     def _with_halo(self) -> tuple[Tensor, Box]:
         """The defect with whatever a tight mask left of it: all that stands out beside it, if that ends in the band."""

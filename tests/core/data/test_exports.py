@@ -144,7 +144,7 @@ def test_save_dataset_finds_each_images_good_photo_and_never_mixes(host_folders)
     assert summary == "Saved 3 samples and 3 good photos in set. Left out 1 with an empty label."
     lines = list(manifest.lines(host_folders[1] / "set"))
     assert [line["image"].split("/")[:2] for line in lines] == [["part", "test"]] * 2 + [["train_defects", "images"]]
-    with pytest.raises(InputError, match=r"other settings or photos \(samples\)"):
+    with pytest.raises(InputError, match=r"other settings or photos \(other samples\)"):
         execute(SaveDataset, **inputs | {"images": inputs["images"] * 0.99}, folder="set", format="mvtec")
     with pytest.raises(InputError, match="outside"):
         execute(SaveDataset, **inputs, folder="../set")

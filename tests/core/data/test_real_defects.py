@@ -153,7 +153,7 @@ def test_a_share_of_0_turns_them_off_and_a_folder_keeps_its_share_and_its_masks(
         write(tmp_path / "off", inputs, range(2))
     write(tmp_path / "on", inputs, range(2))
     (photos / "pit/b_mask.png").write_bytes(mask_png(CUT))
-    with pytest.raises(InputError, match="set_aside"):
+    with pytest.raises(InputError, match="other real defects"):
         write(tmp_path / "on", checked(find_set(photos), references=1), range(2))
 
 
@@ -220,7 +220,7 @@ def test_evaluating_trains_on_real_images_but_neither_scores_them_nor_takes_them
 @pytest.mark.parametrize(("record", "outlines"), [({}, 2), ({"reference_box": [4, 4, 10, 10]}, 1)])
 def test_the_sheet_outlines_the_part_of_the_reference_that_was_used(photos, tmp_path, record, outlines):
     (photos / "pit/a_mask.png").write_bytes(mask_png(PIT | box(SIZE, 4, 14, 6, 3)))
-    write(tmp_path / "out", checked(find_set(photos)), [1], record={"reference_mask": "pit/a_mask.png", **record})
+    write(tmp_path / "out", checked(find_set(photos)), [1], record={"reference": "pit/a.png", "reference_mask": "pit/a_mask.png", **record})
     panel = read_photo(tmp_path / "out" / CONTACT_SHEET).array[:, : sheet._SIDE]
     outline = (panel == sheet._OUTLINE).all(2)
     assert ndimage.label(outline, np.ones((3, 3)))[1] == outlines

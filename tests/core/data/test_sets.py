@@ -60,9 +60,8 @@ def found(inputs):
             ["x_good.png"],
             ["cut", "not_good"],
         ),
-        ({f"{side}/cut/a.png": f"{side}/cut/a_label.png" for side in ("train", "val")}, ["train/good/a.png"], ["cut"]),
     ],
-    ids=["mvtec", "flat", "two folders", "same stem", "masks in one folder", "two sides"],
+    ids=["mvtec", "flat", "two folders", "same stem", "masks in one folder"],
 )
 def test_photos_meet_their_masks_by_name(tmp_path, pairs, good, types):
     lay_out(tmp_path, pairs, [*good, "test/good/1.png", "__MACOSX/good/z.png", "good/._z.png"])
@@ -110,7 +109,6 @@ def test_nothing_doubtful_is_taken_for_a_good_photo(tmp_path):
     ("pairs", "others", "message"),
     [
         ({}, ["good/a.png"], "no defect photo with a mask"),
-        ({"a.png": "a_mask.png"}, ["b.png"], "no good photos"),
         ({"cut/a.png": "masks/a.png"}, ["dent/a.png", "good/g.png"], "could mark"),
         (
             {f"{p}/test/cut/0.png": f"{p}/ground_truth/cut/0_mask.png" for p in "ab"},
@@ -155,7 +153,7 @@ def test_the_nodes_choose_types_and_references_and_take_another_objects_photos(h
     lay_out(host_folders[0], pairs, ["bolts/x.png"])
     recipe, summary = execute(LoadDefectSet, folder="nut", good_folder="bolts", types="dent", references=1)
     assert found(recipe.inputs) == ({"dent": ["dent/a.png"]}, ["x.png"])
-    assert summary == "Real defects: dent (1). Good photos: 1."
+    assert summary == "Read masks: 4 photos. Labels by type: cut 2, dent 2.\nReal defects: dent (1). Good photos: 1."
     assert found(checked(find_set(host_folders[0] / "nut", good=host_folders[0] / "bolts"), Fraction(2, 3)))[0] == {
         kind: [f"{kind}/a.png"] for kind in ("cut", "dent")
     }

@@ -187,7 +187,7 @@ def _what_was_read(found: Collection) -> str:
     counts = given + Counter(kind for photo in found.photos for kind in photo.masks)
     classes = ", ".join(f"{one.name} {counts[one.name]}" for one in found.classes if one.number is not None)
     if found.layout == MASKS:
-        return f"Read {found.title}: {photos}. Labels by type: {classes}."
+        return f"Read {found.title}: {photos}. Photos by type: {classes}."
     shapes = "boxes" if found.of_boxes else "outlines"
     empty = sum(photo.is_good for photo in found.photos)
     return f"Read {found.title}: {given.total()} {shapes} on {photos}, {empty} with no defect. By type: {classes}."

@@ -45,8 +45,20 @@ def _is_see_through(image: Image.Image) -> bool:
     return bool(np.ptp(np.asarray(image.convert("RGBA"))[..., 3]))
 
 
-def classes_in(file: Path) -> list[int]:
-    """Return the classes in a mask. There are none if it is white on black, soft-edged, blank or unreadable."""
+def classes_by_mask(files: Sequence[Path]) -> list[list[int]]:
+    """Return the classes in each of a set's masks. Plain white is one only among other bright classes."""
+    found = [_classes_in(file) for file in files]
+    beside_others = {value for values in found if len(values) > 1 for value in values}
+    has_greys = any(_NUMBERS <= value < _WHITE for values in found for value in values)
+
+    def is_class(value: int) -> bool:
+        return not _WHITE <= value < _COLOUR or value in beside_others or has_greys
+
+    return [list(filter(is_class, values)) for values in found]
+
+
+def _classes_in(file: Path) -> list[int]:
+    """Return the values that a mask marks with. There are none if it is soft-edged, blank or unreadable."""
     try:
         values = None if file.suffix.lower() in JPEG_SUFFIXES else _values(file)
     except UnreadableError:
@@ -54,9 +66,9 @@ def classes_in(file: Path) -> list[int]:
     if values is None:
         return []
     found = np.unique(values[values != 0]).tolist()
-    if not found or len(found) > MAX_TYPES or (len(found) == 1 and _WHITE <= found[0] < _COLOUR):
+    if not found or len(found) > MAX_TYPES:
         return []
-    if found[-1] < _NUMBERS:
+    if len(found) == 1 or found[-1] < _NUMBERS:
         return found
     numbers = [value for value in found if value != _VOID]
     has_void = found[-1] == _VOID and numbers[-1] < _NUMBERS

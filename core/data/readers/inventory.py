@@ -15,7 +15,7 @@ from ..naming import fold
 from ..photos import JPEG_SUFFIXES, Photo, read_photo
 from ..sets import RealDefect
 from ..split import TRAIN
-from .class_masks import classes_in, listed_names, read_with_class, value_name
+from .class_masks import classes_by_mask, listed_names, read_with_class, value_name
 from .labelme import Annotation
 from .listing import Listing
 from .named import Named
@@ -124,10 +124,14 @@ class Inventory:
 
     def _refuse_photos_taken_for_masks(self) -> None:
         """A defect may be called "label", which is also a name for a folder of masks."""
-        strays = self._marks.get(None, ())
-        masked = {mark.stem for mark in strays if mark.named_as_mask}
-        for mark in strays:
-            if mark in self._masks and not mark.named_as_mask and mark.stem in masked:
+        masked = {mask.stem for mask in self._masks if mask.named_as_mask}
+        for mark in self._listing.pictures:
+            if (
+                mark.mask_folder
+                and not mark.named_as_mask
+                and mark.stem in masked
+                and not is_mask(self._root / mark.path)
+            ):
                 raise InputError(
                     f"In {self._root}, the folder {mark.mask_folder!r} is taken to hold masks, but {mark.name} is a "
                     "photo. Rename the folder, or say which folders hold masks with --mask-folders."
@@ -145,7 +149,8 @@ class Inventory:
 
     @cached_property
     def _values(self) -> dict[Named, list[int]]:
-        return {mask: classes_in(self._root / mask.path) for mask in self._masks}
+        masks = list(self._masks)
+        return dict(zip(masks, classes_by_mask([self._root / mask.path for mask in masks]), strict=True))
 
     def _class_names(self, masks: Mapping[Named, Sequence[Named]]) -> dict[int, str]:
         """Name each value of the masks. There are no names if the folders alone tell the types apart."""

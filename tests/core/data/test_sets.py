@@ -153,7 +153,7 @@ def test_the_nodes_choose_types_and_references_and_take_another_objects_photos(h
     lay_out(host_folders[0], pairs, ["bolts/x.png"])
     recipe, summary = execute(LoadDefectSet, folder="nut", good_folder="bolts", types="dent", references=1)
     assert found(recipe.inputs) == ({"dent": ["dent/a.png"]}, ["x.png"])
-    assert summary == "Read masks: 4 photos. Labels by type: cut 2, dent 2.\nReal defects: dent (1). Good photos: 1."
+    assert summary == "Read masks: 4 photos. Photos by type: cut 2, dent 2.\nReal defects: dent (1). Good photos: 1."
     assert found(checked(find_set(host_folders[0] / "nut", good=host_folders[0] / "bolts"), Fraction(2, 3)))[0] == {
         kind: [f"{kind}/a.png"] for kind in ("cut", "dent")
     }

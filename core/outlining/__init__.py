@@ -16,7 +16,7 @@ from .crop import Crop, Mask, Values, resized_mask
 
 Outliner = Literal["auto", "sam", "threshold"]
 
-ALGORITHM = 3
+ALGORITHM = 4
 """Raise this with any change that alters an outline, so that cached ones are not used."""
 
 _THRESHOLD_WEIGHT = 0.5  # of its log-odds, which are added to SAM's

@@ -23,17 +23,22 @@ _SHORTEST_BOX = 20
 _SHORTEST_PIECE = 16
 _LEAST_NOISE = 0.002
 _FAINT, _CLEAR = 3, 5  # the thresholds of hysteresis, in standard deviations of the texture
+_UNMISTAKABLE = 15  # a stronger line than this is no likelier to be the defect
 _LEAST_SPAN = 0.5  # of the box's longer side
-_LEAST_DOMINANCE = 2.3  # the line's depth, over the upper quartile of the other pixels' differences from the surface
-_SAME = 0.6  # a region with a higher IoU with the line is that line already
+_LEAST_DOMINANCE = 2.3  # a pixel is odd unless the line differs from the surface this many times as much as it does
+_MOST_ODD = 0.2  # of the pixels beside a line, and of the region
+_MOST_MARKED = 0.2  # of a surface that is plain but for its markings
+_MOST_CLUTTER = 0.4  # of a surface on which one line can stand out
+_RUNS_ON = 0.25  # the share of a marking that lies outside every box
+_QUIET = 0.1  # the texture's amplitude, as a share of the line's depth
+_SAME = 0.7  # a region with a higher IoU with the line is that line already
 
 
 @dataclass(frozen=True, eq=False)
 class _Line:
-    """A line's `mask` in the box, and the crop's `tone` at the line's scale, signed so that the line is high in it."""
+    """A line's `mask` in the box. `depth` is how far its brightness lies from that of the surface beside it."""
 
     mask: Mask
-    tone: Values
     scale: int
     depth: float
     score: float
@@ -64,14 +69,34 @@ def _lines(crop: Crop) -> Iterator[_Line]:
                 continue
             # A line that is as common outside the box, such as road paint, is less likely to be what was boxed.
             outside = (_long_pieces(marked, shortest, scale) & crop.surface).sum() / spine.sum()
-            score = span * math.log(np.median(ridges[crop.box][spine])) / (1 + outside)
+            strength = min(np.median(ridges[crop.box][spine]), _UNMISTAKABLE)
+            score = span * math.log(strength) / (1 + outside)
             tone = sign * ndimage.gaussian_filter(grey, 0.7 * scale)
-            depth = (tone - ndimage.grey_opening(tone, 8 * scale + 1))[crop.box]
-            typical = float(np.median(depth[spine]))
-            level = np.maximum(0.4 * ndimage.maximum_filter(depth, 4 * scale + 1), 0.3 * typical)
-            mask = ndimage.maximum_filter(spine, 2 * scale + 1) & (depth > level)
+            depth = float(np.median(_depths(tone, scale)[crop.box][spine]))
+            mask = _widened(spine, _depths(_sharpest(sign * grey, scale, depth), scale)[crop.box], scale)
             if mask.any():
-                yield _Line(mask, tone, scale, typical, score)
+                yield _Line(mask, scale, depth, score)
+
+
+def _depths(tone: Values, scale: int) -> Values:
+    """Return the top-hat transform: how far each pixel rises above the surface on either side of it."""
+    return tone - ndimage.grey_opening(tone, 8 * scale + 1)
+
+
+def _sharpest(tone: Values, scale: int, depth: float) -> Values:
+    """Blur no more than it takes to quieten the texture beside a line of this depth, since blur widens the line."""
+    for finer in _SCALES:
+        smooth = ndimage.gaussian_filter(tone, 0.7 * finer)
+        texture = np.median(np.abs(smooth - ndimage.gaussian_filter(smooth, 1.5 * finer)))
+        if finer == scale or texture < _QUIET * depth:
+            break
+    return smooth
+
+
+def _widened(spine: Mask, depths: Values, scale: int) -> Mask:
+    """Return the pixels near a line's spine that have a good share of its depth."""
+    level = np.maximum(0.4 * ndimage.maximum_filter(depths, 4 * scale + 1), 0.3 * np.median(depths[spine]))
+    return ndimage.maximum_filter(spine, 2 * scale + 1) & (depths > level)
 
 
 def _dominates(line: _Line, crop: Crop, region: Mask) -> bool:
@@ -79,11 +104,22 @@ def _dominates(line: _Line, crop: Crop, region: Mask) -> bool:
     rest = ~ndimage.maximum_filter(line.mask, 4 * line.scale + 1)
     if not rest.any():
         return False
-    tone = ndimage.gaussian_filter(line.tone, 1 + line.scale)
-    surface = tone[crop.surface] if crop.surface.mean() > 0.05 else tone[crop.box][rest]
-    difference = np.abs(tone[crop.box] - np.median(surface))
-    spread = max(np.percentile(difference[part], 75) for part in (rest, rest & region) if part.any())
-    return line.depth > _LEAST_DOMINANCE * spread
+    sigma = 0.5 + 1.2 * line.scale
+    colours = ndimage.gaussian_filter(crop.pixels, (sigma, sigma, 0))
+    surface = colours[crop.surface] if crop.surface.mean() > 0.05 else colours[crop.box][rest]
+    odd = np.abs(colours - np.median(surface, 0)).max(2) > line.depth / _LEAST_DOMINANCE
+    odd[crop.box] &= rest
+    clutter = odd[crop.surface].mean() if crop.surface.any() else 0
+    if clutter <= _MOST_MARKED:
+        odd &= ~_markings(odd, crop)
+    return clutter < _MOST_CLUTTER and all(odd[crop.box][part].mean() < _MOST_ODD for part in (rest, region))
+
+
+def _markings(odd: Mask, crop: Crop) -> Mask:
+    """Return the patches of `odd` that run on well outside the box, as road paint does."""
+    patches, _ = ndimage.label(odd)
+    outside = np.bincount(patches.ravel(), crop.surface.ravel())
+    return odd & (outside > _RUNS_ON * np.bincount(patches.ravel()))[patches]
 
 
 def _ridges(grey: Values, scale: int) -> Values:

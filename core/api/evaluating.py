@@ -1,40 +1,54 @@
-"""Measuring whether a dataset helps a detector."""
+"""Measuring whether samples help a detector."""
 
-import json
+import logging
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 
+from ..comparison import recipes
+from ..comparison.compare import Comparison, require_own_folder
+from ..comparison.config import ComparisonConfig
+from ..comparison.split import split
 from ..data import folders
-from ..data.files import Store
+from ..data.naming import slug
 from ..data.sets import checked
 from ..errors import InputError
+from ..evaluation import evaluate as evaluation
 from ..evaluation import report
+from ..evaluation.config import EvaluationConfig
+from ..methods.interface import ModelKind
+from ..pipeline.job import JobSettings
 from ..progress import on_terminal
-from .common import AnyPath
+from .common import AnyPath, load_checkpoint
 
 if TYPE_CHECKING:
-    pass
+    from ..comfy.model import Checkpoint
 
-REPORT_FILES = "report.json", "chart.png", "missed.png"
+_logger = logging.getLogger("flawsmith")
+_FULL_COUNT = 1000
 
 
 def evaluate(
     dataset: AnyPath,
     *,
-    real: AnyPath,
+    real: AnyPath | None = None,
     out: AnyPath | None = None,
     name: str | None = None,
     cpu: bool = False,
     **settings: Any,
 ) -> report.Report:
-    """Train a small detector on a generated dataset, and score it on real labelled photos.
+    """Tell whether a generated dataset gives a better detector than its real photos alone.
 
     Args:
         dataset: A generated dataset, in any format.
-        real: A folder of real labelled photos. Those that the dataset was made from are never scored.
-        out: The folder for the report and its two pictures. By default it is "evaluation" in the dataset.
+        real: A folder of real labelled photos. Those that made the dataset, and copies of them, are never scored.
+            By default it is the real validation photos of a dataset that holds some.
+        out: The folder for the report. By default it is "evaluation" in the dataset.
         name: The type of the real defects that no folder or label names.
         cpu: Do not use a GPU.
         settings: Any evaluation setting of docs/settings.md, such as `steps=500`.
@@ -42,22 +56,113 @@ def evaluate(
     Returns:
         The report, whose `figures` are what report.json holds.
     """
-    config = report.EvaluationConfig().changed(**settings)
+    config = EvaluationConfig().changed(**settings)
     folder = report_folder(dataset, out)
-    if used := [file for file in REPORT_FILES if (folder / file).exists()]:
+    if used := report.files_in(folder):
         raise InputError(f"{folder} already holds {', '.join(used)}. Give another --out; nothing was changed.")
-    report.require_libraries()
-    photos = checked(folders.find_set(Path(real), name=name or "", testing=True))
-    device = torch.device("cuda" if torch.cuda.is_available() and not cpu else "cpu")
+    photos = None if real is None else checked(folders.find_set(Path(real), name=name or "", testing=True))
     with on_terminal() as progress:
-        result = report.evaluate(Path(dataset), photos, config, device, progress)
-    contents = json.dumps(result.figures, indent=1).encode(), result.chart.png(), result.missed.png()
-    store = Store(folder)
-    with store.locked():
-        store.put(dict(zip(REPORT_FILES, contents, strict=True)))
+        result = evaluation.evaluate(Path(dataset), photos, config, _device(cpu), progress)
+    result.save(folder)
+    return result
+
+
+@torch.inference_mode()
+def compare(
+    *,
+    dataset: AnyPath,
+    out: AnyPath | None = None,
+    types: str | Sequence[str] = (),
+    references: int | Fraction = 0,
+    good: AnyPath | None = None,
+    name: str | None = None,
+    allowed: AnyPath | None = None,
+    checkpoint: AnyPath | None = None,
+    cpu: bool = False,
+    lowvram: bool = False,
+    log: Callable[[str], object] = _logger.info,
+    **settings: Any,
+) -> report.Report:
+    """Hold back some real photos, make a small dataset with each recipe, and rank them by the detectors that they give.
+
+    Args:
+        dataset: A folder of real defects and good photos, as `generate` takes it.
+        out: The folder for the report and the datasets. By default it is below output/compare.
+        types: Which of its defect types to use. By default it is all of them.
+        references: How many real defects of each type to train on, or a `Fraction` of them. 0 takes the folder's own
+            training side or, if it has none, a third.
+        good: A photo of a good part, or a folder of them. They replace the dataset's own.
+        name: The type of the defects that no folder or label names.
+        allowed: A mask of where defects may go, or a folder with one for each good photo.
+        checkpoint: "sd15", "sandbox" or a .safetensors file. Without one, only `paste` is tried.
+        cpu: Do not use a GPU.
+        lowvram: Use ComfyUI's mode for a small GPU.
+        log: Is told what was found, and which recipe is being tried.
+        settings: Any comparison setting of docs/settings.md, such as `minutes=10`, or one that every method shares.
+
+    Returns:
+        The report, whose `figures` are what report.json holds.
+    """
+    if unknown := settings.keys() - ComparisonConfig().options().keys() - JobSettings().options().keys():
+        raise InputError(f"There is no setting {unknown.pop()!r}. docs/settings.md lists them.")
+    config = ComparisonConfig().taking(settings)
+    job_settings = JobSettings().taking(settings)
+    chosen = recipes.chosen(config, job_settings, has_model=checkpoint is not None)
+    folder = comparison_folder(dataset, out)
+    require_own_folder(folder)
+
+    type_names = folders.type_list(types) if isinstance(types, str) else types
+    good_path = None if good is None else Path(good)
+    found = folders.find_set(Path(dataset), name=name or "", types=type_names, good=good_path, testing=True)
+    if allowed is not None:
+        found = folders.with_regions(found, Path(allowed))
+    job_settings.placement.require(len(found.shapes))
+    inputs = checked(found)
+    log(inputs.summary())
+    sides = split(inputs, references, config.size)
+
+    @lru_cache(1)
+    def models(kind: ModelKind) -> "Checkpoint":
+        return load_checkpoint(str(checkpoint), inpainting=kind is ModelKind.INPAINTING, cpu=cpu, lowvram=lowvram)
+
+    if kinds := [recipe.method.model for recipe in chosen if recipe.method.model is not ModelKind.NONE]:
+        models(kinds[0])  # so that a wrong checkpoint shows before the long work
+
+    def how_to(recipe: recipes.Recipe) -> str:
+        photos = {"dataset": dataset, "types": ",".join(type_names), "good": good, "name": name, "allowed": allowed}
+        model = {} if recipe.method.model is ModelKind.NONE else {"checkpoint": checkpoint, "lowvram": lowvram}
+        given = {key: value for key, value in (photos | model).items() if value}
+        options = given | recipe.options() | {"count": _FULL_COUNT, "out": folder / slug(recipe.name)}
+        return f"To make a full dataset with {recipe.name}, run:\n{_generate_command(options)}"
+
+    with on_terminal() as progress:
+        result = Comparison(sides, config, folder, models, _device(cpu), progress).report(chosen, how_to, log)
+    result.save(folder)
     return result
 
 
 def report_folder(dataset: AnyPath, out: AnyPath | None) -> Path:
     """Where `evaluate` writes its files."""
     return Path(dataset) / "evaluation" if out is None else Path(out)
+
+
+def comparison_folder(dataset: AnyPath, out: AnyPath | None) -> Path:
+    """Where `compare` writes its files."""
+    return Path("output", "compare", Path(dataset).resolve().name) if out is None else Path(out)
+
+
+def _device(cpu: bool) -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() and not cpu else "cpu")
+
+
+def _generate_command(options: Mapping[str, Any]) -> str:
+    """Return the `generate` command with these options."""
+    words = ["flawsmith", "generate"]
+    for name, value in options.items():
+        flag = name.replace("_", "-")
+        text = value.as_posix() if isinstance(value, Path) else str(value)  # a backslash would need quotes
+        if isinstance(value, bool):
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+        else:
+            words += [f"--{flag}={text}"] if text.startswith("-") else [f"--{flag}", text]
+    return shlex.join(words)

@@ -1,53 +1,74 @@
-"""Plots an evaluation: its scores, and the real defects that the detector missed."""
-
-import math
-from collections.abc import Mapping, Sequence
+"""Draws the pictures of a report: the ranking, and photos with their defects and a detector's marks outlined."""
 
 import numpy as np
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.figure import Figure
-from torch import Tensor
+import torch
+from PIL import Image
+from scipy import ndimage
+from skimage.segmentation import find_boundaries
 
+from ..data import sheet
 from ..data.photos import Photo
 from .examples import Example
+from .findings import Findings
+from .scores import Mistake
+from .verdict import BETTER, TOO_CLOSE, WORSE
 
 _SHOWN = 24
-_COLUMNS = 6
+_SIDE = 256
+_PINK, _GREEN = (255, 40, 200), (40, 255, 100)
+_COLOURS = {BETTER: "#7fc59b", WORSE: "#e59a92", TOO_CLOSE: "#e6c573"}
+_BASELINE_COLOUR = "#b8c0c8"
 
 
-def chart(scores: Mapping[str, float], by_type: Mapping[str, float], title: str) -> Photo:
-    """Plot two bar charts side by side: the overall scores, and the pixel AP of each defect type."""
-    rows = max(len(scores), len(by_type))
-    figure = Figure((10, 1.2 + 0.4 * rows), layout="constrained")
-    figure.suptitle(title)
-    panels = ("Scores on real photos (%)", scores), ("Pixel AP by defect type (%)", by_type)
-    for axes, (heading, values) in zip(figure.subplots(1, 2), panels, strict=True):
-        bars = axes.barh(range(len(values)), list(values.values()), color="#3b6ea5")
-        axes.bar_label(bars, fmt="%.1f", padding=3)
-        axes.set_yticks(range(len(values)), list(values), parse_math=False)
-        axes.set(xlim=(0, 112), ylim=(rows - 0.5, -0.5), xticks=range(0, 101, 20), title=heading)
-        axes.spines[["top", "right"]].set_visible(False)
-    return _drawn(figure)
+def ranking(findings: Findings) -> Photo:
+    """Plot each trial's mean AP as a bar, with a dot for each seed, and the margin of its gain over the baseline."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg  # which is slow to import
+    from matplotlib.figure import Figure
 
-
-def missed(examples: Sequence[tuple[Example, Tensor]]) -> Photo:
-    """Plot the missed examples, with each real defect outlined in pink and what the detector marked in green."""
-    shown = examples[:_SHOWN]
-    rows = max(1, math.ceil(len(shown) / _COLUMNS))
-    figure = Figure((2 * _COLUMNS, 0.4 + 2.2 * rows), layout="constrained")
-    figure.suptitle(f"Real defects missed: {len(examples)}. Pink is the defect, and green what was found.")
-    for number, (example, found) in enumerate(shown, 1):
-        axes = figure.add_subplot(rows, _COLUMNS, number)
-        axes.imshow(example.image.permute(1, 2, 0).numpy())
-        for mask, colour in ((example.label, "#ff28c8"), (found, "#28ff64")):
-            if mask.any() and not mask.all():
-                axes.contour(mask.numpy(), [0.5], colors=colour, linewidths=0.8)
-        axes.set_title(example.name[-30:], fontsize=8, parse_math=False)
-        axes.set_axis_off()
-    return _drawn(figure)
-
-
-def _drawn(figure: Figure) -> Photo:
+    trials = findings.ranking
+    figure = Figure((10, 1.1 + 0.5 * len(trials)), dpi=130, layout="constrained")
+    axes = figure.subplots()
+    for row, trial in enumerate(trials):
+        change = findings.differences.get(trial)
+        axes.barh(row, trial.ap, 0.7, color=_COLOURS[change.verdict] if change else _BASELINE_COLOUR)
+        axes.plot([one.ap for one in trial.by_seed], [row - 0.15] * len(trial.by_seed), "k.")
+        if change and np.isfinite(change.margin):
+            axes.errorbar(trial.ap, row + 0.15, xerr=change.margin, color="black", linewidth=1, capsize=3)
+        axes.text(101.5, row, f"{trial.ap:.1f}" + (f"  {change.verdict}" if change else ""), va="center")
+    axes.axvline(findings.baseline.ap, color="#555555", linestyle="--", linewidth=1)
+    axes.set_yticks(range(len(trials)), [trial.name for trial in trials])
+    axes.set(xlim=(0, 100), ylim=(len(trials) - 0.5, -0.5))
+    axes.set_xlabel(f"Mean {findings.measure} (%). Dots are seeds. A whisker that clears the dashed line is a verdict.")
+    axes.spines[["top", "right"]].set_visible(False)
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
     return Photo(np.asarray(canvas.buffer_rgba())[..., :3].copy())
+
+
+def missed(findings: Findings) -> Photo:
+    """Draw the first photos on which the leading trial missed a defect, or a card that says there are none."""
+    misses = findings.leader.misses[:_SHOWN]
+    panels = [(miss.photo.name[-28:], [Photo(np.array(mistake(miss)))]) for miss in misses]
+    return sheet.labelled_grid(panels or [("No defect was missed.", [Photo.of(torch.zeros(1, _SIDE, 3))])], _SIDE)
+
+
+def mistake(one: Mistake) -> Image.Image:
+    """Draw a photo with the defects that were missed outlined in pink, and what the detector marked in green."""
+    label = torch.zeros_like(one.marked)
+    for _, box, mask in (one.photo.defects[number] for number in one.missed):
+        label[box] |= mask
+    return _outlined(one.photo, {_GREEN: one.marked, _PINK: label})
+
+
+def labelled(example: Example) -> Image.Image:
+    """Draw a photo with its defects outlined in pink."""
+    return _outlined(example, {_PINK: example.label}, clearance=2)
+
+
+def _outlined(example: Example, masks: dict[tuple[int, int, int], torch.Tensor], clearance: int = 0) -> Image.Image:
+    """Draw a line round each mask, `clearance` pixels outside it."""
+    pixels = example.photo().array.copy()
+    for colour, mask in masks.items():
+        inside = ndimage.maximum_filter(mask.numpy(), 2 * clearance + 1)
+        pixels[find_boundaries(inside, mode="outer")] = colour
+    return Image.fromarray(pixels)

@@ -1,41 +1,38 @@
 """Scores samples with a pretrained ResNet: classification of types, KID for realism, and LPIPS for diversity."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from itertools import accumulate
 from statistics import fmean
+from typing import Any
 
 import numpy as np
-import timm
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchmetrics.image.kid import poly_mmd
 
 from ..data.masks import bounds
-from ..errors import InputError
+from ..progress import Progress
+from . import resnet
+from .detector import learning
 from .examples import Example
 
-NETWORK = "resnet18.a1_in1k"
 _SIDE = 128
 _BATCH = 16
 _MOST = 200  # pictures of a type that KID compares, and of a cluster that diversity does
-_IMAGENET_MEAN = torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1)
-_IMAGENET_STD = torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
 
 
-def _network(**options: object) -> nn.Module:
-    try:
-        return timm.create_model(NETWORK, pretrained=True, **options)  # type: ignore[arg-type]
-    except Exception as error:  # refusals and network faults have no common type
-        reason = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"{NETWORK} could not be downloaded from Hugging Face ({reason}). Go online, or score the detector alone."
-        ) from error
-
-
-def require_network() -> None:
-    """Load the network once now, so that a failed download shows before the long work."""
-    _network()
+def figures(
+    made: Sequence[Example], real: Sequence[Example], steps: int, seed: int, device: torch.device, progress: Progress
+) -> dict[str, Any]:
+    """Return every perceptual figure that these samples of one type each allow. A real photo counts for all its types."""
+    of_one_type = [Example(one.name, one.image, {kind: label}) for one in real for kind, label in one.labels.items()]
+    found: dict[str, Any] = {**realism_and_diversity(made, of_one_type, device), "feature_network": resnet.NAME}
+    types = {example.defect for example in made}
+    known = [example for example in of_one_type if example.defect in types]
+    if len(types) > 1 and known:
+        found["type_accuracy"] = round(_type_accuracy(made, known, steps, seed, device, progress), 2)
+    return found
 
 
 def _close_up(example: Example) -> Tensor:
@@ -48,23 +45,25 @@ def _close_up(example: Example) -> Tensor:
     row, column = (top + bottom) // 2, (left + right) // 2
     crop = example.image[:, max(row - half, 0) : row + half, max(column - half, 0) : column + half] / 255
     resized = F.interpolate(crop[None], (_SIDE, _SIDE), mode="bilinear", antialias=True)[0]
-    return (resized - _IMAGENET_MEAN) / _IMAGENET_STD
+    return resnet.normalised(resized)
 
 
-def type_accuracy(
+def _type_accuracy(
     made: Sequence[Example],
     real: Sequence[Example],
     steps: int,
     seed: int,
     device: torch.device,
-    tick: Callable[[], object],
+    progress: Progress,
 ) -> float:
     """Fine-tune the network to classify the generated defects, `made`, and return its accuracy on `real` in percent."""
     types = sorted({example.defect for example in made})
     rng = np.random.default_rng(seed)
-    with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(seed)
-        network = _network(num_classes=len(types)).to(device)
+    progress.expect(steps)
+    with learning(seed):
+        network = resnet.load(resnet.weights_file())
+        network.fc = nn.Linear(network.fc.in_features, len(types))
+        network.to(device)
         optimiser = torch.optim.AdamW(network.parameters())
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-3, total_steps=steps + 1)
         for _ in range(steps):
@@ -76,7 +75,7 @@ def type_accuracy(
             F.cross_entropy(logits, targets).backward()
             optimiser.step()
             schedule.step()
-            tick()
+            progress.step()
     network.eval()
     correct = []
     with torch.inference_mode():
@@ -92,7 +91,7 @@ def realism_and_diversity(made: Sequence[Example], real: Sequence[Example], devi
 
     A figure is left out where no type, or no reference, has two pictures to compare.
     """
-    network = _network(features_only=True).to(device).eval()
+    network = resnet.stages(resnet.load(resnet.weights_file())).to(device).eval()
     made_by_type = defaultdict(list)
     made_by_reference = defaultdict(list)
     real_by_type = defaultdict(list)
@@ -117,7 +116,7 @@ def realism_and_diversity(made: Sequence[Example], real: Sequence[Example], devi
     return {name: round(fmean(values), 3) for name, values in figures.items() if values}
 
 
-def _features(network: nn.Module, examples: Sequence[Example], device: torch.device) -> tuple[Tensor, Tensor]:
+def _features(network: nn.ModuleList, examples: Sequence[Example], device: torch.device) -> tuple[Tensor, Tensor]:
     """Return two vectors for each example: one for KID, and one for LPIPS.
 
     The first is the last stage's pooled features. The second joins all the stages' features, scaled so that squared
@@ -126,7 +125,8 @@ def _features(network: nn.Module, examples: Sequence[Example], device: torch.dev
     pooled, perceptual = [], []
     close_ups = torch.stack([_close_up(example) for example in examples[:_MOST]])
     for pixels in close_ups.split(_BATCH):
-        stages = network(pixels.to(device))
+        _, *stages = accumulate(network, lambda features, stage: stage(features), initial=pixels.to(device))
+        stages = [stage.cpu() for stage in stages]  # Apple's GPUs lack some of what follows
         pooled.append(stages[-1].mean((2, 3)))
         coarse = [F.adaptive_avg_pool2d(F.normalize(stage, dim=1), 4).flatten(1) for stage in stages]
         perceptual.append(torch.cat(coarse, dim=1) / (16 * len(stages)) ** 0.5)
@@ -134,11 +134,12 @@ def _features(network: nn.Module, examples: Sequence[Example], device: torch.dev
 
 
 def _kid(made: Tensor, real: Tensor) -> float:
-    """Return the KID between two sets of features. The estimator needs sets of one size, so subsets are averaged."""
-    size = min(len(made), len(real))
-    generator = torch.Generator().manual_seed(0)
+    """Return the KID between two sets of features: the unbiased squared MMD under a cubic kernel."""
 
-    def subset(rows: Tensor) -> Tensor:
-        return rows[torch.randperm(len(rows), generator=generator)[:size]]
+    def kernel(first: Tensor, second: Tensor) -> Tensor:
+        return (first @ second.T / first.shape[1] + 1) ** 3
 
-    return fmean(float(poly_mmd(subset(real), subset(made))) for _ in range(50))
+    def within(rows: Tensor) -> Tensor:
+        return kernel(rows, rows)[~torch.eye(len(rows), dtype=torch.bool)].mean()
+
+    return float(within(made) + within(real) - 2 * kernel(made, real).mean())

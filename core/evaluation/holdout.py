@@ -1,0 +1,61 @@
+"""Chooses the real photos to score: never one that a detector learned from, nor a copy of one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ..data.sets import DefectSet
+from . import copies, examples
+from .examples import Example
+
+MAX_SCORED = 500  # photos of defects, and good photos
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """The `photos` to score. `notes` say which others were left out, and why."""
+
+    photos: Sequence[Example]
+    notes: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, candidates: Sequence[Example], sources: Sequence[Example], notes: Sequence[str] = ()) -> "Holdout":
+        """Leave out the candidates that are among the `sources`, and count a photo once however often it comes."""
+        known = {source.digest for source in sources}
+        unknown = [photo for photo in candidates if photo.digest not in known]
+        originals = copies.originals(unknown, sources)
+        notes = [*notes, *(f"Left out: {copy.name} is a copy of {first.name}." for copy, first in originals.items())]
+        photos = []
+        for what, flawed in (("photos of defects", True), ("good photos", False)):
+            unseen = [photo for photo in unknown if photo not in originals and bool(photo.labels) == flawed]
+            photos += examples.subset(unseen, MAX_SCORED)
+            if len(unseen) > MAX_SCORED:
+                notes.append(f"Only {MAX_SCORED} of the {what} were scored, chosen at random.")
+        return cls(photos, notes)
+
+    @property
+    def flawed(self) -> list[Example]:
+        return [photo for photo in self.photos if photo.labels]
+
+    @property
+    def good(self) -> list[Example]:
+        return [photo for photo in self.photos if not photo.labels]
+
+    @property
+    def as_boxes(self) -> bool:
+        """Whether boxes are scored. They are if any defect has only a box, since its pixels are then unknown."""
+        return any(photo.boxes for photo in self.photos)
+
+
+def held_out_side(inputs: DefectSet) -> DefectSet:
+    """Return the user's own validation and test side. Defects, or good photos, of which it has none are all kept."""
+    good = [photo for photo in inputs.good if photo.held_out] or inputs.good
+    defects = {kind: [defect for defect in found if defect.held_out] for kind, found in inputs.defects.items()}
+    defects = {kind: found for kind, found in defects.items() if found}
+    photos = {defect.photo_digest for found in (defects or inputs.defects).values() for defect in found}
+    others = {kind: [one for one in found if one.photo_digest in photos] for kind, found in inputs.set_aside.items()}
+    return replace(inputs, defects=defects or inputs.defects, good=good, set_aside=others)
+
+
+def read(inputs: DefectSet, side: int) -> list[Example]:
+    """Read a checked set's photos: those of its defects, and then the good ones."""
+    return [*examples.flawed(inputs, side), *examples.good(inputs, side)]

@@ -14,8 +14,9 @@ from ..core.comparison.compare import Comparison
 from ..core.comparison.config import ComparisonConfig
 from ..core.comparison.split import split
 from ..core.data import folders
+from ..core.data.checking import checked
 from ..core.data.files import numbered
-from ..core.data.sets import MAX_REFERENCES, checked
+from ..core.data.sets import MAX_REFERENCES
 from ..core.data.sheet import stacked
 from ..core.evaluation.config import EvaluationConfig
 from ..core.evaluation.evaluate import evaluate
@@ -95,8 +96,8 @@ class EvaluateDataset(io.ComfyNode):
 
 
 class CompareRecipes(io.ComfyNode):
-    """[Evaluating](evaluating.md) explains its verdict. Give it every real defect, with Load Defect Set's `references`
-    at 0. With no model connected it tries only `paste`. Run it again to go on where the time ran out.
+    """[Evaluating](evaluating.md) explains its verdict. It keeps your own validation side, if the set has one.
+    With no model connected it tries only `paste`. Run it again to go on where the time ran out.
     """
 
     @classmethod
@@ -122,7 +123,8 @@ class CompareRecipes(io.ComfyNode):
                     default=0,
                     min=0,
                     max=MAX_REFERENCES,
-                    tooltip="How many real defects of each type to train on. The rest are scored. 0 takes a third.",
+                    tooltip="How many real defects of each type to train on. "
+                    "0 takes your training side or, if you have no split, a third.",
                 ),
                 widgets.widget(config, "count"),
                 widgets.widget(config, "minutes"),

@@ -15,16 +15,21 @@ from ..comparison.compare import Comparison, require_own_folder
 from ..comparison.config import ComparisonConfig
 from ..comparison.split import split
 from ..data import folders
+from ..data.checking import checked
 from ..data.naming import slug
-from ..data.sets import checked
+from ..data.readers.options import ReadingOptions
+from ..data.sets import MAX_REFERENCES
 from ..errors import InputError
 from ..evaluation import evaluate as evaluation
 from ..evaluation import report
 from ..evaluation.config import EvaluationConfig
-from ..methods.interface import ModelKind
+from ..methods import DEFAULT_METHOD
+from ..methods.interface import AUTO, ModelKind
 from ..pipeline.job import JobSettings
 from ..progress import on_terminal
+from ..settings import Settings
 from .common import AnyPath, load_checkpoint
+from .request import JobRequest, find_photos
 
 if TYPE_CHECKING:
     from ..comfy.model import Checkpoint
@@ -51,16 +56,20 @@ def evaluate(
         out: The folder for the report. By default it is "evaluation" in the dataset.
         name: The type of the real defects that no folder or label names.
         cpu: Do not use a GPU.
-        settings: Any evaluation setting of docs/settings.md, such as `steps=500`.
+        settings: Any evaluation setting of docs/settings.md, such as `steps=500`, or one for reading `real`.
 
     Returns:
         The report, whose `figures` are what report.json holds.
     """
-    config = EvaluationConfig().changed(**settings)
+    _require_known(settings, EvaluationConfig(), ReadingOptions())
+    config = EvaluationConfig().taking(settings)
+    reading = ReadingOptions().taking(settings)
     folder = report_folder(dataset, out)
     if used := report.files_in(folder):
         raise InputError(f"{folder} already holds {', '.join(used)}. Give another --out; nothing was changed.")
-    photos = None if real is None else checked(folders.find_set(Path(real), name=name or "", testing=True))
+    photos = None
+    if real is not None:
+        photos = checked(folders.find_set(Path(real), name=name or "", testing=True, options=reading))
     with on_terminal() as progress:
         result = evaluation.evaluate(Path(dataset), photos, config, _device(cpu), progress)
     result.save(folder)
@@ -98,26 +107,22 @@ def compare(
         cpu: Do not use a GPU.
         lowvram: Use ComfyUI's mode for a small GPU.
         log: Is told what was found, and which recipe is being tried.
-        settings: Any comparison setting of docs/settings.md, such as `minutes=10`, or one that every method shares.
+        settings: Any comparison setting of docs/settings.md, such as `minutes=10`, one for reading `dataset`,
+            or one that every method shares.
 
     Returns:
         The report, whose `figures` are what report.json holds.
     """
-    if unknown := settings.keys() - ComparisonConfig().options().keys() - JobSettings().options().keys():
-        raise InputError(f"There is no setting {unknown.pop()!r}. docs/settings.md lists them.")
+    _require_known(settings, ComparisonConfig(), ReadingOptions(), JobSettings())
     config = ComparisonConfig().taking(settings)
-    job_settings = JobSettings().taking(settings)
-    chosen = recipes.chosen(config, job_settings, has_model=checkpoint is not None)
+    shared = {key: value for key, value in settings.items() if key == "seed" or key not in config.options()}
+    request = JobRequest.of(DEFAULT_METHOD, AUTO, shared, has_masks=False, log=log)
+    chosen = recipes.chosen(config, request.settings, has_model=checkpoint is not None)
     folder = comparison_folder(dataset, out)
     require_own_folder(folder)
-
-    type_names = folders.type_list(types) if isinstance(types, str) else types
-    good_path = None if good is None else Path(good)
-    found = folders.find_set(Path(dataset), name=name or "", types=type_names, good=good_path, testing=True)
-    if allowed is not None:
-        found = folders.with_regions(found, Path(allowed))
-    job_settings.placement.require(len(found.shapes))
-    inputs = checked(found)
+    if not 0 <= references <= MAX_REFERENCES:
+        raise InputError(f"references must be a share, or a number up to {MAX_REFERENCES}, but is {references}.")
+    inputs = find_photos(request, dataset, types, good=good, name=name, allowed=allowed)
     log(inputs.summary())
     sides = split(inputs, references, config.size)
 
@@ -129,9 +134,12 @@ def compare(
         models(kinds[0])  # so that a wrong checkpoint shows before the long work
 
     def how_to(recipe: recipes.Recipe) -> str:
-        photos = {"dataset": dataset, "types": ",".join(type_names), "good": good, "name": name, "allowed": allowed}
+        type_list = types if isinstance(types, str) else ",".join(types)
+        photos = {"dataset": dataset, "types": type_list, "good": good, "name": name, "allowed": allowed}
         model = {} if recipe.method.model is ModelKind.NONE else {"checkpoint": checkpoint, "lowvram": lowvram}
-        given = {key: value for key, value in (photos | model).items() if value}
+        given = {
+            key: value for key, value in (photos | request.reading.record() | model).items() if value and value != AUTO
+        }
         options = given | recipe.options() | {"count": _FULL_COUNT, "out": folder / slug(recipe.name)}
         return f"To make a full dataset with {recipe.name}, run:\n{_generate_command(options)}"
 
@@ -149,6 +157,12 @@ def report_folder(dataset: AnyPath, out: AnyPath | None) -> Path:
 def comparison_folder(dataset: AnyPath, out: AnyPath | None) -> Path:
     """Where `compare` writes its files."""
     return Path("output", "compare", Path(dataset).resolve().name) if out is None else Path(out)
+
+
+def _require_known(settings: Mapping[str, Any], *groups: Settings) -> None:
+    known = {name for group in groups for name in group.options()} - {"balance"}
+    if unknown := [name for name in settings if name not in known]:
+        raise InputError(f"There is no setting {unknown[0]!r} here. docs/settings.md lists them.")
 
 
 def _device(cpu: bool) -> torch.device:

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..api import evaluating
 from ..comparison.config import ComparisonConfig
+from ..data.readers.options import ReadingOptions
 from ..evaluation.config import EvaluationConfig
 from ..evaluation.report import PAGE
 from ..pipeline.job import JobSettings
@@ -39,6 +40,7 @@ def _add_evaluate(parser: ArgumentParser) -> None:
     add("--out", type=Path, metavar="DIR", help="The folder for the report. Default: evaluation, in the dataset.")
     add_settings(add, EvaluationConfig())
     add("--cpu", action="store_true", help=CPU)
+    add_settings(parser.add_argument_group("overriding how --real is read").add_argument, ReadingOptions())
 
 
 def _add_compare(parser: ArgumentParser) -> None:
@@ -55,6 +57,8 @@ def _add_compare(parser: ArgumentParser) -> None:
     add("--name", metavar="WORD", help=_NAME)
     add("--allowed", type=Path, metavar="MASK_OR_FOLDER", help="Where defects may go: on every photo, or by name.")
 
+    add_settings(parser.add_argument_group("overriding how --dataset is read").add_argument, ReadingOptions())
+
     add = parser.add_argument_group("comparison").add_argument
     add("--out", type=Path, metavar="DIR", help="The folder for the report. Default: one in output/compare.")
     add_settings(add, ComparisonConfig())
@@ -64,5 +68,5 @@ def _add_compare(parser: ArgumentParser) -> None:
 
     add = parser.add_argument_group("settings of every recipe").add_argument
     for name, option in JobSettings().options().items():
-        if name not in ComparisonConfig().options():
+        if name not in ("seed", "balance"):
             add_flag(add, option, help_of(option))

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from ..data.out_folder import require_apart_from_inputs
 from ..errors import InputError
 from ..evaluation import report, trials
 from ..evaluation.detector import Trainer
@@ -65,19 +66,21 @@ class Comparison:
         progress: Progress,
     ) -> None:
         require_own_folder(folder)
+        if not (folder / RECIPES).is_dir():
+            require_apart_from_inputs(folder, split.training)
         self._split = split
         self._config = config
         self._folder = folder
         self._models = models
         self._progress = _Budget(progress, config.minutes)
         self.trainer = Trainer(config, device, self._progress)
-        self._notes: list[str] = []
+        self.notes: list[str] = []
 
     def trial(self, recipe: Recipe) -> Trial:
         """Make a recipe's dataset, and score the detectors that are trained on it."""
         parent = self._folder / RECIPES
         dataset, notes = recipe.make(self._split.training, self._models, self._config, parent, self._progress)
-        self._notes += notes
+        self.notes += notes
         trial = trials.run(recipe.name, dataset.training(), self._split.holdout, self.trainer)
         return replace(trial, samples=dataset.beside_references())
 
@@ -96,19 +99,19 @@ class Comparison:
                 try:
                     finished[self.trial(recipe)] = recipe
                 except InputError as error:
-                    self._notes.append(f"{recipe.name} could not run. {error}")
+                    self.notes.append(f"{recipe.name} could not run. {error}")
                 waiting.remove(recipe)
         except _OutOfTimeError:
-            self._notes.insert(
+            self.notes.insert(
                 0,
                 f"Time ran out before these had finished: {', '.join(recipe.name for recipe in waiting)}. "
                 "Run it again to go on, with more minutes if it gets no further.",
             )
         if baseline is None or not finished:
-            raise InputError("\n".join(self._notes))
+            raise InputError("\n".join(self.notes))
 
         real_photos = sum(bool(example.labels) for example in self._split.examples)
-        findings = Findings(list(finished), baseline, real_photos, self._split.holdout, self.trainer, self._notes)
+        findings = Findings(list(finished), baseline, real_photos, self._split.holdout, self.trainer, self.notes)
         winner = finished[findings.leader] if findings.verdict == BETTER else None
         findings = replace(findings, advice=how_to(winner) if winner else _no_winner(findings))
         ranking = [

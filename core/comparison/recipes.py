@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..data import manifest
-from ..data.folders import type_list
-from ..data.naming import slug
+from ..data.export import Export
+from ..data.naming import comma_list, slug
 from ..data.sets import DefectSet
-from ..data.writer import Export
 from ..errors import InputError
 from ..evaluation.generated import Generated
 from ..methods import METHODS, method_named
@@ -23,6 +22,8 @@ from .config import ComparisonConfig
 
 if TYPE_CHECKING:
     from ..comfy.model import Checkpoint
+
+_EXPORT = Export(format="plain", validation=0)
 
 Models = Callable[[ModelKind], "Checkpoint"]
 """Returns the checkpoint for the methods that want this kind."""
@@ -57,7 +58,7 @@ class Recipe:
         if models and self.method.model is not ModelKind.NONE:
             checkpoint = models(self.method.model)
         folder = parent / f"{slug(self.name)}-{_digest(job, checkpoint, config.count)}"
-        dataset_job = DatasetJob(open_dataset(folder, job, Export(validation=0)), job, checkpoint, None, progress)
+        dataset_job = DatasetJob(open_dataset(folder, job, _EXPORT), job, checkpoint, None, progress)
         notes = []
         try:
             dataset_job.generate(range(config.count))
@@ -78,7 +79,8 @@ def _digest(job: Job, checkpoint: "Checkpoint | None", count: int) -> str:
     defects = [(kind, one.name, one.digest) for kind, found in inputs.defects.items() for one in found]
     others = [one.digest for found in inputs.set_aside.values() for one in found]
     good = [(photo.name, photo.digest, photo.allowed and photo.allowed.digest) for photo in inputs.good]
-    record = job.record(), model, count, defects, others, good, [shape.digest for shape in inputs.shapes]
+    own = [(photo.name, photo.digest, photo.given) for photo in inputs.own.photos] if inputs.own else []
+    record = job.record(), model, count, defects, others, good, own, [shape.digest for shape in inputs.shapes]
     return hashlib.sha256(ascii(record).encode()).hexdigest()[:8]
 
 
@@ -86,7 +88,7 @@ def chosen(config: ComparisonConfig, settings: JobSettings, *, has_model: bool) 
     """Return the recipes that are asked for, or all that can run. One that comes again draws with another seed."""
     recipes = []
     repeats: Counter[str] = Counter()
-    for name in type_list(config.recipes) or _all_names(has_model):
+    for name in comma_list(config.recipes) or _all_names(has_model):
         recipe = _named(name, config, settings)
         if recipe.method.model is not ModelKind.NONE and not has_model:
             raise InputError(f"The recipe {name} needs a model. Give a checkpoint, or leave that recipe out.")

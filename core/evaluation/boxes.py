@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage, special
 from skimage.segmentation import flood
-from supervision import box_iou_batch
 
+from ..data.labels import supervision
 from ..data.photos import Box
 from .curves import Array
 
@@ -30,7 +30,7 @@ class Detection(NamedTuple):
 def detections(logits: Array, real: Sequence[Box]) -> list[Detection]:
     """Return the predicted boxes, surest first. As in COCO, each takes the best real box that is still free."""
     predicted = _predicted(logits)
-    overlaps = box_iou_batch(_corners([box for box, _ in predicted]), _corners(real))
+    overlaps = supervision().box_iou_batch(_corners([box for box, _ in predicted]), _corners(real))
     found = []
     for (box, logit), row in zip(predicted, overlaps, strict=True):
         match = int(row.argmax()) if len(real) and row.max() >= IOU else None

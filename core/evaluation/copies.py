@@ -5,6 +5,7 @@ must also share its original's fine detail, and differ from it in no place, as a
 """
 
 from collections.abc import Sequence
+from pathlib import PurePosixPath
 
 import numpy as np
 import torch
@@ -42,10 +43,14 @@ def originals(photos: Sequence[Example], sources: Sequence[Example]) -> dict[Exa
     by_digest: dict[str, Example] = {}
     for example in everything:
         by_digest.setdefault(example.digest, example)
+    by_upload = {_upload(source): source for source in sources if _upload(source)}
     found = {}
     for number, photo in enumerate(photos, len(sources)):
         if photo.digest and by_digest[photo.digest] is not photo:
             found[photo] = by_digest[photo.digest]
+            continue
+        if _upload(photo) in by_upload:
+            found[photo] = by_upload[_upload(photo)]
             continue
         poses = torch.stack([_posed(thumbnails[number], pose) for pose in _POSES])
         correlations = (thumbnails[:number].flatten(1) @ poses.flatten(1).T).flatten()
@@ -56,6 +61,12 @@ def originals(photos: Sequence[Example], sources: Sequence[Example]) -> dict[Exa
                 found[photo] = everything[earlier]
                 break
     return found
+
+
+def _upload(photo: Example) -> str:
+    """Return the name that Roboflow's cropped and turned variants of one photo share, if the photo is one of them."""
+    name, is_variant, _ = PurePosixPath(photo.name).name.partition(".rf.")
+    return name if is_variant else ""
 
 
 def _is_copy(photo: Example, pose: tuple[bool, int], original: Example, *, is_source: bool) -> bool:

@@ -51,7 +51,7 @@ def held_back(dataset: Generated, photos: DefectSet | None, side: int) -> tuple[
         raise InputError("The dataset holds no real defects for validation. Name a folder of real labelled photos.")
     candidates = dataset.held_out if photos is None else holdout.read(holdout.held_out_side(photos), side)
     candidates = [photo for photo in candidates if photo.digest not in dataset.digests]
-    scored = Holdout.of(candidates, dataset.sources(), photos.notes if photos else ())
+    scored = Holdout.of(candidates, dataset.sources(), photos.notes if photos else (), dataset.other_types)
     if not scored.flawed:
         raise InputError(
             "Every real defect made this dataset, or is a copy of a picture in it, so none is left to score. "
@@ -62,7 +62,7 @@ def held_back(dataset: Generated, photos: DefectSet | None, side: int) -> tuple[
         return dataset, scored
     dataset, spare = dataset.holding_back()
     good = Holdout.of(spare, dataset.sources()).good
-    notes = list(scored.notes)
     if good:
-        notes.insert(0, f"Held back {counted(len(good), 'good photo')} of the dataset, and every sample drawn there.")
-    return dataset, Holdout([*scored.photos, *good], notes)
+        note = f"Held back {counted(len(good), 'good photo')} of the dataset, and every sample drawn there."
+        scored = replace(scored, photos=[*scored.photos, *good]).noting(note)
+    return dataset, scored

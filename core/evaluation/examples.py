@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -11,9 +11,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..data.labels import Label, masks_of
 from ..data.masks import union
 from ..data.photos import Box, Photo, rgb
-from ..data.sets import DefectSet, RealDefect, digest
+from ..data.sets import DefectSet, GoodPhoto, RealDefect, digest
 from ..data.split import TRAIN
 from ..diffusion.cells import touched
 from ..placement.pieces import pieces
@@ -67,7 +68,7 @@ class Example:
         masks = {kind: _scaled_mask(label, (height, width)) for kind, label in labels.items() if label.any()}
         scaled = [(kind, _scaled_box(box, photo.size, (height, width))) for kind, box in boxes]
         for kind, box in scaled:
-            masks[kind][box] = True
+            masks.setdefault(kind, torch.zeros(height, width, dtype=torch.bool))[box] = True
         return cls(name, (pixels * 255).round().byte(), masks, scaled, digest(photo.array), **rest)
 
     @property
@@ -99,6 +100,13 @@ class Example:
             labels[kind][box] = True
         return replace(self, labels=labels, boxes=[(kind, box) for kind, box, _ in self.defects])
 
+    def without(self, kinds: Collection[str]) -> "Example":
+        """Return the example with no label of these types."""
+        if not any(kind in kinds for kind in self.labels):
+            return self
+        labels = {kind: label for kind, label in self.labels.items() if kind not in kinds}
+        return replace(self, labels=labels, boxes=[(kind, box) for kind, box in self.boxes if kind in labels])
+
     def photo(self) -> Photo:
         """Return the picture, for drawing."""
         return Photo(self.image.permute(1, 2, 0).numpy())
@@ -118,13 +126,13 @@ def _scaled_box(box: Box, before: tuple[int, int], after: tuple[int, int]) -> Bo
     return rows, columns
 
 
-def flawed(inputs: DefectSet, side: int, most: int = MAX_EXAMPLES) -> list[Example]:
-    """Read up to `most` of the defects' photos in a checked set. Each has every label that the set knows on it."""
+def flawed(inputs: DefectSet, side: int) -> list[Example]:
+    """Read the defects' photos in a checked set. Each has the labels of all the set's types."""
     by_photo: dict[str, list[tuple[str, RealDefect]]] = defaultdict(list)
-    for kind, found in (*inputs.defects.items(), *inputs.set_aside.items()):
+    for kind, found in inputs.defects.items():
         for defect in found:
             by_photo[defect.photo_digest or defect.name].append((kind, defect))
-    return [_with_labels(on_photo, side) for on_photo in subset(list(by_photo.values()), most)]
+    return [_with_labels(on_photo, side) for on_photo in subset(list(by_photo.values()))]
 
 
 def _with_labels(on_photo: Sequence[tuple[str, RealDefect]], side: int) -> Example:
@@ -138,9 +146,24 @@ def _with_labels(on_photo: Sequence[tuple[str, RealDefect]], side: int) -> Examp
     return Example.of(first.name, photo, labels, side, boxes)
 
 
-def good(inputs: DefectSet, side: int, most: int = MAX_EXAMPLES) -> list[Example]:
-    """Read up to `most` of a set's good photos."""
-    return [Example.of(photo.name, photo.read(), {}, side) for photo in subset(inputs.good, most)]
+def good(inputs: DefectSet, side: int) -> list[Example]:
+    """Read a set's good photos."""
+    return [drawn_on(photo, side) for photo in subset(inputs.good)]
+
+
+def drawn_on(photo: GoodPhoto, side: int) -> Example:
+    """Read a photo that samples are drawn on. It has labels if its set has no good photos."""
+    return Example.of(photo.name, photo.read(), masks_of(photo.labels), side, boxes_of(photo.labels))
+
+
+def boxes_of(labels: Iterable[Label]) -> list[TypedBox]:
+    """Return the boxes of those labels that are only a box."""
+    return [(label.kind, label.box) for label in labels if label.is_box]
+
+
+def ignoring(examples: Iterable[Example], kinds: Collection[str]) -> list[Example]:
+    """Drop the labels of these types. A photo that shows no other type goes too, since it is not of a good part."""
+    return [example.without(kinds) for example in examples if not example.labels or example.labels.keys() - kinds]
 
 
 def subset(items: Sequence[Item], most: int = MAX_EXAMPLES) -> list[Item]:

@@ -108,7 +108,9 @@ class Findings:
         if not self.holdout.good:
             return f"{found}."
         alarms = f"{len(trial.false_alarms)} of {len(self.holdout.good)}"
-        return f"{found}, with {self.alarms_per_hundred(trial):.0f} false alarms for each hundred good parts ({alarms})."
+        return (
+            f"{found}, with {self.alarms_per_hundred(trial):.0f} false alarms for each hundred good parts ({alarms})."
+        )
 
     def method(self) -> list[str]:
         """Return the sentences that say what was trained and what was scored."""

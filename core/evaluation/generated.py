@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..data import manifest
-from ..data.formats.layout import Entry
-from ..data.masks import read_mask
-from ..data.photos import read_photo
+from ..data.contents import Contents
 from ..data.split import TRAIN
-from ..data.stored import stored_set
+from ..data.stored import good_photo, stored_set
+from ..data.stored_labels import read_line
 from ..errors import InputError
 from . import examples
 from .examples import Example, subset
@@ -24,10 +23,11 @@ _SPARE_SHARE = 5  # one good photo in this many is held back, where the dataset 
 class Generated:
     """A dataset's images, from both sides of its split.
 
-    `real` are the real images that it trains on, and `held_out` those of the user's own validation side.
-    `references` are the real defects that it was drawn from, and `digests` those of all the photos that it was drawn on.
+    `real` are the real images of defects that it trains on, and `held_out` the user's own validation photos.
+    `references` are the real defects' photos that it was drawn from or on, and `digests` those of all it was drawn on.
     """
 
+    types: Collection[str]
     samples: Sequence[Example]
     good: Sequence[Example]
     real: Sequence[Example]
@@ -38,31 +38,33 @@ class Generated:
 
     @classmethod
     def read(cls, folder: Path, side: int) -> "Generated":
-        lines = list(manifest.lines(folder))
-        if not lines:
-            raise InputError(
-                f"{folder} holds no generated samples. Give the folder that has {manifest.MANIFEST} in it."
-            )
-        settings = manifest.settings(folder)
-        if settings is None:
-            raise InputError(
-                f"{folder} lacks {manifest.SETTINGS}, which says what it was made from. Restore that file."
-            )
-        if unknown := [kind for kind, references in settings["defects"].items() if not references]:
-            raise InputError(
-                f"{folder} does not record the real defects that its samples of {unknown[0]!r} were drawn from, so "
-                "they could be scored by mistake. Evaluate a dataset that Generate Dataset or `generate` has made."
-            )
-        real = list(manifest.lines(folder, manifest.REAL))
+        settings, lines = _records(folder)
+        real_lines = list(manifest.lines(folder, manifest.REAL))
+        training = subset([line for line in real_lines if line["split"] == TRAIN])
+        real = [_real(folder, line, side) for line in training]
+        drawn_on = [
+            replace(examples.drawn_on(good_photo(folder, record), side), split=record["split"])
+            for record in subset(settings["good"])
+        ]
+        good = {photo.name: photo for photo in (*real, *drawn_on) if not photo.labels}
+        references = examples.flawed(stored_set(folder, settings), side)
+        labelled = {photo.name: photo for photo in (*references, *drawn_on) if photo.labels}
+        held_out = subset([line for line in real_lines if line["split"] != TRAIN])
         return cls(
+            types=list(settings["defects"]),
             samples=[_sample(folder, line, side) for line in subset(lines)],
-            good=[_good(folder, record, side) for record in subset(settings["good"])],
-            real=[_real(folder, line, side) for line in subset([line for line in real if line["split"] == TRAIN])],
-            held_out=[_real(folder, line, side) for line in subset([line for line in real if line["split"] != TRAIN])],
-            references=examples.flawed(stored_set(folder, settings), side),
+            good=list(good.values()) if settings.get("merged") else drawn_on,
+            real=[photo for photo in real if photo.labels],
+            held_out=[_real(folder, line, side) for line in held_out],
+            references=list(labelled.values()),
             digests={record["digest"] for record in settings["good"]},
             sample_count=len(lines),
         )
+
+    @property
+    def other_types(self) -> set[str]:
+        """The types that only the user's own photos in it show."""
+        return {kind for photo in (*self.real, *self.held_out) for kind in photo.labels} - set(self.types)
 
     def sources(self) -> list[Example]:
         """Return every picture that made the dataset, or that it made. None of them may be scored."""
@@ -75,8 +77,7 @@ class Generated:
 
     def real_training(self) -> list[Example]:
         """Return the real photos that a detector could have been trained on without any sample."""
-        flawed = self.real if any(example.labels for example in self.real) else [*self.references, *self.real]
-        return [*flawed, *self._training_side(self.good)]
+        return [*(self.real or self.references), *self._training_side(self.good)]
 
     def holding_back(self) -> tuple["Generated", list[Example]]:
         """Return the dataset without some good photos and every sample that was drawn on them, and those photos.
@@ -113,6 +114,23 @@ class Generated:
         return [image for image in images if image.split == TRAIN] or list(images)
 
 
+def _records(folder: Path) -> tuple[manifest.Line, list[manifest.Line]]:
+    """Return a dataset's settings and the lines of the samples that it still has, if it can be evaluated."""
+    if not any(manifest.lines(folder)):
+        raise InputError(f"{folder} holds no generated samples. Give the folder that has {manifest.MANIFEST} in it.")
+    settings = manifest.settings(folder)
+    if settings is None:
+        raise InputError(f"{folder} lacks {manifest.SETTINGS}, which says what it was made from. Restore that file.")
+    if unknown := [kind for kind, references in settings["defects"].items() if not references]:
+        raise InputError(
+            f"{folder} does not record the real defects that its samples of {unknown[0]!r} were drawn from, so "
+            "they could be scored by mistake. Evaluate a dataset that Generate Dataset or `generate` has made."
+        )
+    if not (lines := list(Contents(folder).sample_lines())):
+        raise InputError(f"Every sample of {folder} has been deleted or discarded. Generate more.")
+    return settings, lines
+
+
 def _sample(folder: Path, line: manifest.Line, side: int) -> Example:
     return replace(_listed(folder, line, side), reference=line.get("reference", ""), drawn_on=line["good"])
 
@@ -123,13 +141,6 @@ def _real(folder: Path, line: manifest.Line, side: int) -> Example:
 
 def _listed(folder: Path, line: manifest.Line, side: int) -> Example:
     """Read the image that a line of the manifest, or of the list of real images, describes."""
-    photo = read_photo(manifest.inside(folder, line["image"]))
-    files = Entry.from_record(line).mask_by_type
-    labels = {kind: read_mask(manifest.inside(folder, file), photo) for kind, file in files.items()}
-    return Example.of(line["image"], photo, labels, side, split=line["split"])
-
-
-def _good(folder: Path, record: manifest.Line, side: int) -> Example:
-    """Read a good photo as it was taken. The dataset's own copy may have been moved."""
-    photo = read_photo(manifest.inside(folder, record.get("original", record["image"])))
-    return Example.of(record["name"], photo, {}, side, split=record["split"])
+    photo, masks, labels = read_line(folder, line)
+    own_type_first = dict(sorted(masks.items(), key=lambda item: item[0] != line["defect"]))
+    return Example.of(line["image"], photo, own_type_first, side, examples.boxes_of(labels), split=line["split"])

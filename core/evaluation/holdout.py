@@ -1,6 +1,6 @@
 """Chooses the real photos to score: never one that a detector learned from, nor a copy of one."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 
 from ..data.sets import DefectSet
@@ -12,16 +12,26 @@ MAX_SCORED = 500  # photos of defects, and good photos
 
 @dataclass(frozen=True)
 class Holdout:
-    """The `photos` to score. `notes` say which others were left out, and why."""
+    """The `photos` to score. `notes` say which others were left out, and why.
+
+    Labels of the `ignored` types count neither in training nor in scoring.
+    """
 
     photos: Sequence[Example]
     notes: Sequence[str] = ()
+    ignored: Set[str] = frozenset()
 
     @classmethod
-    def of(cls, candidates: Sequence[Example], sources: Sequence[Example], notes: Sequence[str] = ()) -> "Holdout":
+    def of(
+        cls,
+        candidates: Sequence[Example],
+        sources: Sequence[Example],
+        notes: Sequence[str] = (),
+        ignored: Set[str] = frozenset(),
+    ) -> "Holdout":
         """Leave out the candidates that are among the `sources`, and count a photo once however often it comes."""
         known = {source.digest for source in sources}
-        unknown = [photo for photo in candidates if photo.digest not in known]
+        unknown = [photo for photo in examples.ignoring(candidates, ignored) if photo.digest not in known]
         originals = copies.originals(unknown, sources)
         notes = [*notes, *(f"Left out: {copy.name} is a copy of {first.name}." for copy, first in originals.items())]
         photos = []
@@ -30,7 +40,13 @@ class Holdout:
             photos += examples.subset(unseen, MAX_SCORED)
             if len(unseen) > MAX_SCORED:
                 notes.append(f"Only {MAX_SCORED} of the {what} were scored, chosen at random.")
-        return cls(photos, notes)
+        if ignored:
+            notes.append(f"These types have no samples, and were not scored: {', '.join(sorted(ignored))}.")
+        return cls(photos, notes, ignored)
+
+    def noting(self, *notes: str) -> "Holdout":
+        """Return the holdout with these notes before its others."""
+        return replace(self, notes=[*notes, *self.notes])
 
     @property
     def flawed(self) -> list[Example]:
@@ -51,9 +67,7 @@ def held_out_side(inputs: DefectSet) -> DefectSet:
     good = [photo for photo in inputs.good if photo.held_out] or inputs.good
     defects = {kind: [defect for defect in found if defect.held_out] for kind, found in inputs.defects.items()}
     defects = {kind: found for kind, found in defects.items() if found}
-    photos = {defect.photo_digest for found in (defects or inputs.defects).values() for defect in found}
-    others = {kind: [one for one in found if one.photo_digest in photos] for kind, found in inputs.set_aside.items()}
-    return replace(inputs, defects=defects or inputs.defects, good=good, set_aside=others)
+    return replace(inputs, defects=defects or inputs.defects, good=good)
 
 
 def read(inputs: DefectSet, side: int) -> list[Example]:

@@ -25,7 +25,7 @@ _MOST = 200  # pictures of a type that KID compares, and of a cluster that diver
 def figures(
     made: Sequence[Example], real: Sequence[Example], steps: int, seed: int, device: torch.device, progress: Progress
 ) -> dict[str, Any]:
-    """Return every perceptual figure that these samples of one type each allow. A real photo counts for all its types."""
+    """Return the perceptual figures of samples that show one type each. A real photo counts for all its types."""
     of_one_type = [Example(one.name, one.image, {kind: label}) for one in real for kind, label in one.labels.items()]
     found: dict[str, Any] = {**realism_and_diversity(made, of_one_type, device), "feature_network": resnet.NAME}
     types = {example.defect for example in made}

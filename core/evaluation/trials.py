@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from . import detector, scores
-from .examples import Example, subset
+from .examples import Example, ignoring, subset
 from .holdout import Holdout
 from .networks import UNet
 from .scores import Mistake, Scores
@@ -66,6 +66,7 @@ class Trial:
 
 def run(name: str, training: Sequence[Example], holdout: Holdout, trainer: detector.Trainer) -> Trial:
     """Train a detector for each seed, and score it. Where boxes are scored, it is trained to mark boxes too."""
+    training = ignoring(training, holdout.ignored)
     if holdout.as_boxes:
         training = [example.boxed() for example in training]
     good = subset([example for example in training if not example.labels], _CALIBRATING)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from .curves import Array, Counts
 
@@ -59,12 +59,12 @@ def difference(ours: Sequence[Counts], theirs: Sequence[Counts], rivals: int = 1
     variances, freedoms = np.array(sources).T
     variances += 1e-9
     freedom = variances.sum() ** 2 / (variances**2 / freedoms).sum()
-    margin = stats.t.ppf(1 - (1 - CONFIDENCE) / 2 / rivals, freedom) * math.sqrt(variances.sum())
+    margin = special.stdtrit(freedom, 1 - (1 - CONFIDENCE) / 2 / rivals) * math.sqrt(variances.sum())
     return Difference(gain, max(float(margin), _LEAST_MARGIN))
 
 
 def _resamplings(flawed: np.ndarray) -> Array:
-    """Return how often each photo is drawn in each bootstrap sample. The defects' and the good photos keep their totals."""
+    """Return how often each photo is drawn in each bootstrap sample. Good photos and others keep their totals."""
     rng = np.random.default_rng(0)
     weights = np.zeros((_RESAMPLINGS, len(flawed)))
     for group in (flawed, ~flawed):

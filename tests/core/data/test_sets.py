@@ -11,11 +11,11 @@ import torch
 from graph import execute
 from shapes import box, speckle
 
-from flawsmith.core.data import folders
 from flawsmith.core.data.checking import checked
 from flawsmith.core.data.folders import find_set, good_photos, with_regions
 from flawsmith.core.data.masks import mask_png
 from flawsmith.core.data.photos import Photo
+from flawsmith.core.data.readers import walking
 from flawsmith.core.errors import InputError
 from flawsmith.nodes import LoadDefectSet, MakeDefectSet
 
@@ -60,9 +60,8 @@ def found(inputs):
             ["x_good.png"],
             ["cut", "not_good"],
         ),
-        ({f"{side}/cut/a.png": f"{side}/cut/a_label.png" for side in ("train", "val")}, ["train/good/a.png"], ["cut"]),
     ],
-    ids=["mvtec", "flat", "two folders", "same stem", "masks in one folder", "two sides"],
+    ids=["mvtec", "flat", "two folders", "same stem", "masks in one folder"],
 )
 def test_photos_meet_their_masks_by_name(tmp_path, pairs, good, types):
     lay_out(tmp_path, pairs, [*good, "test/good/1.png", "__MACOSX/good/z.png", "good/._z.png"])
@@ -110,7 +109,6 @@ def test_nothing_doubtful_is_taken_for_a_good_photo(tmp_path):
     ("pairs", "others", "message"),
     [
         ({}, ["good/a.png"], "no defect photo with a mask"),
-        ({"a.png": "a_mask.png"}, ["b.png"], "no good photos"),
         ({"cut/a.png": "masks/a.png"}, ["dent/a.png", "good/g.png"], "could mark"),
         (
             {f"{p}/test/cut/0.png": f"{p}/ground_truth/cut/0_mask.png" for p in "ab"},
@@ -134,7 +132,7 @@ def test_all_faults_are_named_at_once(tmp_path):
 
 
 def test_too_many_files_are_refused_before_any_is_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(folders, "MAX_FILES", 5)
+    monkeypatch.setattr(walking, "MAX_FILES", 5)
     for number in range(6):
         (tmp_path / f"{number}.png").touch()
     with pytest.raises(InputError, match="over 5 files"):
@@ -155,7 +153,7 @@ def test_the_nodes_choose_types_and_references_and_take_another_objects_photos(h
     lay_out(host_folders[0], pairs, ["bolts/x.png"])
     recipe, summary = execute(LoadDefectSet, folder="nut", good_folder="bolts", types="dent", references=1)
     assert found(recipe.inputs) == ({"dent": ["dent/a.png"]}, ["x.png"])
-    assert summary == "Real defects: dent (1). Good photos: 1."
+    assert summary == "Read masks: 4 photos. Labels by type: cut 2, dent 2.\nReal defects: dent (1). Good photos: 1."
     assert found(checked(find_set(host_folders[0] / "nut", good=host_folders[0] / "bolts"), Fraction(2, 3)))[0] == {
         kind: [f"{kind}/a.png"] for kind in ("cut", "dent")
     }

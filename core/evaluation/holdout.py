@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from ..data.sets import DefectSet
 from . import copies, examples
 from .examples import Example
 
 MAX_SCORED = 500  # photos of defects, and good photos
+_FEW_BOXES = 0.1  # among polygons, this share may well be rectangles
 
 
 @dataclass(frozen=True)
@@ -56,10 +58,11 @@ class Holdout:
     def good(self) -> list[Example]:
         return [photo for photo in self.photos if not photo.labels]
 
-    @property
+    @cached_property
     def as_boxes(self) -> bool:
-        """Whether boxes are scored. They are if any defect has only a box, since its pixels are then unknown."""
-        return any(photo.boxes for photo in self.photos)
+        """Whether boxes are scored, since the pixels of more than a few defects are unknown."""
+        defects = sum(len(photo.defects) for photo in self.photos)
+        return sum(len(photo.boxes) for photo in self.photos) > _FEW_BOXES * defects
 
 
 def held_out_side(inputs: DefectSet) -> DefectSet:

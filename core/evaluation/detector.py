@@ -16,7 +16,7 @@ from . import resnet
 from .config import DetectorConfig
 from .crops import Crops
 from .examples import Example
-from .networks import STRIDE, ResNetUNet, SmallUNet, UNet
+from .networks import ResNetUNet, SmallUNet, UNet
 
 ALGORITHM = 1
 """The version of the networks and their training. Raise it with any change to either, since detectors are cached."""
@@ -98,7 +98,7 @@ def predict(network: UNet, example: Example) -> Tensor:
     """Return each pixel's logit."""
     height, width = example.label.shape
     device = next(network.parameters()).device
-    padding = (0, -width % STRIDE, 0, -height % STRIDE)
+    padding = (0, -width % network.padded_to, 0, -height % network.padded_to)
     pixels = F.pad(example.image.to(device) / 255, padding, "replicate")
     logits = network(torch.stack([pixels.flip(axes) for axes in network.mirrors]))
     flipped_back = torch.stack([row.flip(axes) for row, axes in zip(logits, network.mirrors, strict=True)])

@@ -8,8 +8,6 @@ from torch import Tensor, nn
 
 from . import resnet
 
-STRIDE = 16
-
 
 def _layer(before: int, after: int, stride: int = 1, kernel: int = 3) -> nn.Sequential:
     convolution = nn.Conv2d(before, after, kernel, stride, kernel // 2, bias=False)
@@ -30,6 +28,9 @@ class UNet(nn.Module):
     mirrors: ClassVar[list[list[int]]]
     """A prediction is the mean over the picture, flipped along each of these lists of axes."""
 
+    padded_to: ClassVar[int]
+    """A picture's edges are repeated until its sides are multiples of this. A ResNet takes such streaks for defects."""
+
     up: nn.ModuleList
     head: nn.Conv2d
 
@@ -38,13 +39,14 @@ class UNet(nn.Module):
         raise NotImplementedError
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """Return (B, H, W) logits for (B, 3, H, W) pixels in [0, 1], whose sides must be multiples of `STRIDE`."""
+        """Return (B, H, W) logits for (B, 3, H, W) pixels in [0, 1]."""
         *skips, features = self.features(pixels.contiguous(memory_format=torch.channels_last))
         for stage in self.up:
-            upsampled = F.interpolate(features, scale_factor=2)
-            features = stage(torch.cat([skips.pop(), upsampled], dim=1))
+            skip = skips.pop()
+            upsampled = F.interpolate(features, scale_factor=2)[..., : skip.shape[2], : skip.shape[3]]
+            features = stage(torch.cat([skip, upsampled], dim=1))
         logits = self.head(features) - 3  # most pixels are good, so an untrained network starts by saying so
-        return F.interpolate(logits, scale_factor=2, mode="bilinear")[:, 0]
+        return F.interpolate(logits, scale_factor=2, mode="bilinear")[:, 0, : pixels.shape[2], : pixels.shape[3]]
 
     def learned(self) -> dict[str, Tensor]:
         """Return the weights that training changes."""
@@ -58,6 +60,7 @@ class SmallUNet(UNet):
     rate = 2e-3
     zoom = 1.0
     mirrors = [[], [-1], [-2], [-1, -2]]
+    padded_to = 16
 
     def __init__(self) -> None:
         super().__init__()
@@ -84,6 +87,7 @@ class ResNetUNet(UNet):
     rate = 6e-3
     zoom = 1.4
     mirrors = [[]]
+    padded_to = 1
 
     def __init__(self, file: str) -> None:
         super().__init__()

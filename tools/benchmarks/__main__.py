@@ -15,6 +15,7 @@ from ...core.methods.o2mag.config import O2MAGConfig
 from ...core.pipeline.job import DEFAULT_OBJECT
 
 SPEED_CASES = ("paper", "paper_shared", "fast", "ago", "literal")
+OUTLINE_ARMS = ("box", "threshold", "sam")
 
 
 def transfer(options: Namespace) -> object:
@@ -50,6 +51,12 @@ def lift(options: Namespace) -> object:
     return lift.measure(options.sets, names, config)
 
 
+def outlines(options: Namespace) -> object:
+    from . import outlines
+
+    return outlines.measure(options.sets, options.arms, options.half)
+
+
 def speed(options: Namespace) -> object:
     from . import speed
 
@@ -73,6 +80,7 @@ def parser() -> ArgumentParser:
     commands = root.add_subparsers(required=True, metavar="NAME")
     helps = {
         lift: "a detector's pixel AP on real photos, trained on each method's defects",
+        outlines: "how closely the outline found in a box matches the true mask",
         speed: "what an image costs at SD 1.5's size, and in how much GPU memory",
         overhead: "time and memory outside the model",
         transfer: "how much of a defect's colour arrives",
@@ -104,16 +112,17 @@ def parser() -> ArgumentParser:
     add("--seed", type=int, default=0)
     add("--plain", action="store_true", help="use the text-to-image form of sandbox or sd15")
 
+    for run in (lift, outlines):
+        add = adders[run]
+        add("--sets", type=Path, required=True, metavar="DIR", help="the folder above sets in MVTec's layout")
+        add(
+            "--half", choices=("report", "tune"), default="report", help="the half of the photos to score (%(default)s)"
+        )
+    adders[outlines]("--arms", nargs="+", choices=OUTLINE_ARMS, default=OUTLINE_ARMS, help="what outlines (all)")
+
     add = adders[lift]
-    add("--sets", type=Path, required=True, metavar="DIR", help="the folder above sets in MVTec's layout")
     add("--arms", nargs="+", metavar="ARM", help="the six main ones, or any of those, seeded and fast")
     add("--ablation", action="store_true", help="add TriAG alone, with DAE and with AGO")
-    add(
-        "--half",
-        choices=("report", "tune"),
-        default="report",
-        help="the half of the real photos to score (%(default)s)",
-    )
     add("--count", type=int, default=24, help="samples of each type (%(default)s)")
     add("--seeds", type=int, default=3, help="detectors for each arm and set (%(default)s)")
     add("--steps", type=int, default=500, help="training steps of each detector (%(default)s)")

@@ -4,7 +4,7 @@ python run.py                    make 8 samples with the sandbox model in output
 python run.py ui [ARGUMENTS]     open ComfyUI with the pack and samples in place
 python run.py test [ARGUMENTS]   run the tests
 python run.py test-readers       read exports back with anomalib and Ultralytics, which it installs
-python run.py lint               run ruff, mypy and the import rules
+python run.py lint               run ruff, mypy, the import rules and deno
 python run.py manual             write the help pages, docs/nodes.md and docs/settings.md
 python run.py train [ARGUMENTS]  train the sandbox model
 python run.py bench NAME ...     run a benchmark
@@ -38,8 +38,6 @@ EXTRAS = {
     "ui": "gallery",
     "test": "dev",
     "lint": "dev",
-    "evaluate": "evaluate",
-    "bench": "evaluate",
     "test-readers": "dev,readers",
 }  # installed when a command first needs them
 

@@ -1,8 +1,8 @@
 """The Python API. The command line is a thin layer over it, and docs/python.md has examples."""
 
 from ..errors import InputError
-from .evaluating import evaluate
+from .evaluating import compare, evaluate
 from .generating import generate, preview
 from .reviewing import remake
 
-__all__ = ["InputError", "evaluate", "generate", "preview", "remake"]
+__all__ = ["InputError", "compare", "evaluate", "generate", "preview", "remake"]

@@ -12,7 +12,7 @@ from .readers.text import Problems
 from .sets import MAX_REFERENCES, DefectSet, GoodPhoto, RealDefect, first_few
 from .split import TEST, TRAIN, VAL
 
-MAX_PHOTOS_OF_A_TYPE = 200
+MAX_PHOTOS_OF_A_TYPE = 100
 """Of a labelling tool's export, which may be huge, this many photos of each type supply the references."""
 
 MAX_DRAWN_ON = 500

@@ -156,6 +156,10 @@ class DefectSet:
         """Return the set with the same allowed region on every good photo."""
         return replace(self, good=[replace(photo, allowed=allowed) for photo in self.good])
 
+    def _leaves_nothing_to_score(self, own: "Collection") -> bool:
+        references = {real.name for found in self.defects.values() for real in found}
+        return not own.merged and all(photo.is_good or photo.name in references for photo in own.photos)
+
     def summary(self) -> str:
         """Describe the set for the user: how many pictures it has, and what was left out."""
         counts = {
@@ -167,6 +171,8 @@ class DefectSet:
         line = f"Real defects: {types}. Good photos: {len(self.good) - labelled}."
         if labelled:
             line += f" Labelled photos to draw on, away from their defects: {labelled}."
+        if self.own and self.own.root and self._leaves_nothing_to_score(self.own):
+            line += " Every real defect is a reference, so none is left to evaluate on. compare holds some back."
         return "\n".join([*self.reading, line, *first_few(self.notes)])
 
 

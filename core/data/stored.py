@@ -119,9 +119,11 @@ def real_defect(folder: Path, record: Line, kind: str) -> RealDefect:
     file = inside(folder, record["image"])
     read = partial(_read_photo, file, record)
     if "labels" in record:
-        return labelled_defect(record["name"], record["mask_name"], read, _labels(record), kind)
-    with_mask = partial(read_with_mask, file, inside(folder, record["mask"]))
-    real = RealDefect(record["name"], record["mask_name"], with_mask, read_photo=read)
+        real = labelled_defect(record["name"], record["mask_name"], read, _labels(record), kind)
+    else:
+        with_mask = partial(read_with_mask, file, inside(folder, record["mask"]))
+        real = RealDefect(record["name"], record["mask_name"], with_mask, read_photo=read)
+    real = replace(real, digest=record.get("digest", ""))
     return real.at_scale(record["white"]) if "white" in record else real
 
 

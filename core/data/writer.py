@@ -22,7 +22,7 @@ from .out_folder import require_apart_from_inputs, require_same_job
 from .photos import Photo
 from .real_files import RealFiles
 from .sets import DefectSet, GoodPhoto, RealDefect
-from .split import TRAIN, VAL, splits
+from .split import TRAIN, VAL, held_references, splits
 
 __all__ = ["CONTACT_SHEET", "DatasetWriter", "Export"]
 
@@ -60,9 +60,14 @@ class DatasetWriter:
             self._own = list(merging.own_images(inputs, self.layout, training=export.real_share > 0))
             self._splits = [TRAIN] * len(inputs.good)
         else:
-            real = outlined(inputs) if outlined else inputs
-            self._real = RealFiles(self._store, self.layout, real, export.real_share, self._augmentation, self._suffix)
             self._splits = splits([photo.digest for photo in inputs.good], export.validation)
+            held = held_references(inputs, self.layout.usable(self._splits).values())
+            defects = {
+                kind: [real for real in found if real.photo_digest not in held] for kind, found in inputs.defects.items()
+            }
+            real = replace(inputs, defects=defects)
+            real = outlined(real) if outlined else real
+            self._real = RealFiles(self._store, self.layout, real, export.real_share, self._augmentation, self._suffix)
         if self.layout.needs_validation and {*self._splits, *(image.photo.side for image in self._own)} == {TRAIN}:
             raise InputError(
                 f"The {self.format} format needs a validation set. Give at least two different "

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.random import Generator
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ..data.augment import Augmentation, Move
@@ -20,7 +21,7 @@ from ..data.labels import Label
 from ..data.masks import fit
 from ..data.photos import Photo
 from ..data.sets import DefectSet
-from ..data.split import TRAIN
+from ..data.split import TRAIN, VAL, held_references
 from ..errors import InputError
 from .config import Placement
 from .outline import Outline
@@ -139,6 +140,8 @@ class Planner:
         self._boxed = boxed or self._placement.shape == "box"
         self._splits = usable or dict.fromkeys(range(len(inputs.good)), TRAIN)
         self._usable = list(self._splits)
+        self._held = held_references(inputs, self._splits.values())
+        self._references_of = cache(self._make_references_of)
         self._in_turn = in_turn or self._placement.stays_in_place
         self._balancing = balancing
         self._photo_order = cache(self._make_photo_order)
@@ -216,6 +219,8 @@ class Planner:
         yield first
         if not self._placement.stays_in_place:
             others = [number for number in self._usable if number != first]
+            if self._held:  # the try's references belong to one side
+                others = [number for number in others if self._splits[number] == self._splits[first]]
             yield from self._rng(key, _Stream.PHOTOS).permutation(others)[: _PHOTOS_PER_TRY - 1].tolist()
 
     def types(self, key: Try) -> list[str]:
@@ -262,10 +267,11 @@ class Planner:
     def _shape(self, key: Try, defect: str, position: int) -> tuple[int, Outline | None]:
         """Choose a target's reference and outline. The outline is None if it is the reference's own."""
         # Every reference comes up once in each round, in an order that does not keep step with the good photos.
-        count = len(self._inputs.defects[defect])
+        numbers = self._references_of(defect, self._splits[self.good_photo(key)])
+        count = len(numbers)
         round_number, turn = divmod(key.number, count)
         order = self._rng(key._replace(number=round_number), _Stream.REFERENCE, position).permutation(count)
-        reference = first_distinct(self._inputs.defects[defect], np.roll(order, -turn)[:_MOST_PASSED_OVER].tolist())
+        reference = first_distinct(self._inputs.defects[defect], numbers[np.roll(order, -turn)][:_MOST_PASSED_OVER].tolist())
         if self._placement.shape in ("reference", "box"):
             return reference, None
         if draw_shape := _DRAWN_SHAPES.get(self._placement.shape):
@@ -273,8 +279,13 @@ class Planner:
             outline = draw_shape(real_outline, self._rng(key, _Stream.SHAPE, position))
         else:
             outline = Outline(self._users_mask(key, position))
-        most_alike = (self._likenesses(defect) - outline.likeness).norm(dim=1).argsort(stable=True)
+        most_alike = numbers[(self._likenesses(defect) - outline.likeness).norm(dim=1).numpy()[numbers].argsort(kind="stable")]
         return first_distinct(self._inputs.defects[defect], most_alike[:_MOST_PASSED_OVER].tolist()), outline
+
+    def _make_references_of(self, defect: str, split: str) -> NDArray[np.intp]:
+        """The numbers of a type's references that one side's samples are made from."""
+        held = np.array([real.photo_digest in self._held for real in self._inputs.defects[defect]])
+        return np.flatnonzero(held if split == VAL and held.any() else ~held)
 
     def _users_mask(self, key: Try, position: int) -> Tensor:
         """The user's masks are used in turn.

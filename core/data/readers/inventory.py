@@ -125,13 +125,9 @@ class Inventory:
     def _refuse_photos_taken_for_masks(self) -> None:
         """A defect may be called "label", which is also a name for a folder of masks."""
         masked = {mask.stem for mask in self._masks if mask.named_as_mask}
+        masked -= {photo.stem for photo in self.photos if photo.good_folder is None}
         for mark in self._listing.pictures:
-            if (
-                mark.mask_folder
-                and not mark.named_as_mask
-                and mark.stem in masked
-                and not is_mask(self._root / mark.path)
-            ):
+            if mark.mask_folder and not mark.named_as_mask and mark.stem in masked:
                 raise InputError(
                     f"In {self._root}, the folder {mark.mask_folder!r} is taken to hold masks, but {mark.name} is a "
                     "photo. Rename the folder, or say which folders hold masks with --mask-folders."

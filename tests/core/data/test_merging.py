@@ -22,6 +22,7 @@ from flawsmith.core.data.discarding import discard
 from flawsmith.core.data.export import Export
 from flawsmith.core.data.folders import find_set
 from flawsmith.core.data.labels import Label
+from flawsmith.core.data.masks import mask_png
 from flawsmith.core.data.photos import read_photo
 from flawsmith.core.data.sharing import shareable_files
 from flawsmith.core.data.stored_labels import read_line
@@ -264,3 +265,18 @@ def test_a_preview_shows_the_job_and_leaves_the_folder_free_for_it(tmp_path, out
         assert all((array == colour).all(2).any() for colour in ((255, 40, 200), (60, 220, 255)))
     assert [file.name for file in pictures] == ["references.png", "places.png"]
     assert len(generate(root, out)) == 4
+
+
+def test_with_enough_references_the_two_sides_share_none(tmp_path, out):
+    root = with_good_folder(tmp_path / "set")
+    for number in range(6):
+        save_photo(root / f"pit/{number}.png", PHOTOS["c"][1])
+        (root / f"pit/{number}_mask.png").write_bytes(mask_png(disc(PHOTOS["c"][1][0][1])))
+    lines = generate(root, out, count=12)
+    records = [*lines, *manifest.lines(out, manifest.REAL)]
+    used = {side: {line["reference"] for line in records if line["split"] == side} for side in ("train", "val")}
+    assert used == {"train": {f"pit/{number}.png" for number in range(5)}, "val": {"pit/5.png"}}
+    assert "none is left to evaluate on" in find_set(root).summary()
+    for line in lines[:2]:
+        stored = StoredSample.of(out, "pit", line["index"])
+        assert stored.difference(stored.remake(None)) == ""

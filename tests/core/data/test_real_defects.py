@@ -26,7 +26,8 @@ from flawsmith.core.data.real_defects import real_images
 from flawsmith.core.data.sets import DefectSet
 from flawsmith.core.data.writer import CONTACT_SHEET, DatasetWriter, Export
 from flawsmith.core.errors import InputError
-from flawsmith.core.evaluation import examples
+from flawsmith.core.evaluation.evaluate import held_back
+from flawsmith.core.evaluation.generated import Generated
 
 SIZE = 48, 64
 PIT, CUT, OTHER_PIT = box(SIZE, 4, 4, 6, 6), box(SIZE, 30, 30, 3, 20), box(SIZE, 10, 50, 5, 5)
@@ -207,14 +208,14 @@ def test_a_sample_that_has_lost_a_types_mask_is_made_again(photos, tmp_path):
 def test_evaluating_trains_on_real_images_but_neither_scores_them_nor_takes_them_for_samples(photos, tmp_path, format):
     inputs = checked(find_set(photos))
     write(tmp_path / "out", inputs, range(4), format, MOVING)
-    made = examples.generated(tmp_path / "out", 256)
-    training, validation = made.sides()
-    assert len(made.references) == 2
-    assert set(made.references) <= set(training) - set(validation)
+    made = Generated.read(tmp_path / "out", 256)
+    training = made.training()
+    assert len(made.real) == 2
+    assert set(made.real) <= set(training)
     assert sum(bool(example.defect) for example in training) == 2 + (4 if format == "mvtec" else 2)
     assert [example.name[-5] for example in made.of_one_type()] == ["1", "2"]
     with pytest.raises(InputError, match="none is left to score"):
-        examples.real(inputs, 256, made.digests)
+        held_back(made, inputs, 256)
 
 
 @pytest.mark.parametrize(("record", "outlines"), [({}, 2), ({"reference_box": [4, 4, 10, 10]}, 1)])

@@ -9,6 +9,11 @@ def fold(text: str) -> str:
     return unicodedata.normalize("NFC", text).casefold()
 
 
+def tidy(name: object) -> str:
+    """Return a class's name from a label file on one line, so that names which look the same are the same."""
+    return " ".join(unicodedata.normalize("NFC", str(name)).split())
+
+
 def comma_list(text: str) -> list[str]:
     """Split a comma-separated list into its names."""
     return [name.strip() for name in text.split(",") if name.strip()]

@@ -63,7 +63,8 @@ class DatasetWriter:
             self._splits = splits([photo.digest for photo in inputs.good], export.validation)
             held = held_references(inputs, self.layout.usable(self._splits).values())
             defects = {
-                kind: [real for real in found if real.photo_digest not in held] for kind, found in inputs.defects.items()
+                kind: [real for real in found if real.photo_digest not in held]
+                for kind, found in inputs.defects.items()
             }
             real = replace(inputs, defects=defects)
             real = outlined(real) if outlined else real

@@ -271,7 +271,9 @@ class Planner:
         count = len(numbers)
         round_number, turn = divmod(key.number, count)
         order = self._rng(key._replace(number=round_number), _Stream.REFERENCE, position).permutation(count)
-        reference = first_distinct(self._inputs.defects[defect], numbers[np.roll(order, -turn)][:_MOST_PASSED_OVER].tolist())
+        reference = first_distinct(
+            self._inputs.defects[defect], numbers[np.roll(order, -turn)][:_MOST_PASSED_OVER].tolist()
+        )
         if self._placement.shape in ("reference", "box"):
             return reference, None
         if draw_shape := _DRAWN_SHAPES.get(self._placement.shape):
@@ -279,7 +281,9 @@ class Planner:
             outline = draw_shape(real_outline, self._rng(key, _Stream.SHAPE, position))
         else:
             outline = Outline(self._users_mask(key, position))
-        most_alike = numbers[(self._likenesses(defect) - outline.likeness).norm(dim=1).numpy()[numbers].argsort(kind="stable")]
+        most_alike = numbers[
+            (self._likenesses(defect) - outline.likeness).norm(dim=1).numpy()[numbers].argsort(kind="stable")
+        ]
         return first_distinct(self._inputs.defects[defect], most_alike[:_MOST_PASSED_OVER].tolist()), outline
 
     def _make_references_of(self, defect: str, split: str) -> NDArray[np.intp]:

@@ -9,6 +9,7 @@ import numpy as np
 from ...errors import InputError
 from ..collection import COCO, Collection, DefectClass, OwnPhoto
 from ..labels import Label
+from ..naming import tidy
 from ..split import TRAIN
 from .fitting import drawn_size, fitted, told_apart
 from .listing import Listing
@@ -65,7 +66,7 @@ class CocoReader:
                 used |= {int(annotation["category_id"]) for annotation in content.get("annotations") or ()}
                 for category in content["categories"]:
                     known = categories.setdefault(int(category["id"]), category)
-                    if known["name"] != category["name"]:
+                    if tidy(known["name"]) != tidy(category["name"]):
                         raise InputError(
                             f"{path} calls category {category['id']} {category['name']!r}, which is also "
                             f"{known['name']!r}. Export all files with the same categories."
@@ -75,7 +76,7 @@ class CocoReader:
         groups = [key for key in ids[:1] if key == 0 and key not in used and categories[key]["name"] in parents]
         classes = [
             DefectClass(
-                str(categories[key]["name"]).strip(),
+                tidy(categories[key]["name"] or ""),
                 None if key in groups else position - len(groups),
                 key,
                 str(categories[key].get("supercategory") or ""),
@@ -142,6 +143,7 @@ def _segmentation(given: Any, size: tuple[int, int]) -> Any:
             raise ValueError("a mask's run lengths do not add up to its size")
         return given
     polygons = [one for one in (given if isinstance(given[0], list) else [given]) if len(one) >= _LEAST_POLYGON]
+    polygons = [list(map(float, one)) if isinstance(one[0], str) else one for one in polygons]
     for polygon in polygons:
         if len(polygon) % 2 or not sum(map(abs, polygon)) < 10 * max(size) * len(polygon):
             raise ValueError("a polygon has half a point, or lies far outside its image")

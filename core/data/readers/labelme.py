@@ -15,6 +15,7 @@ from torch import Tensor
 from ...errors import InputError
 from ..labels import Label, labels_of
 from ..masks import EmptyMaskError
+from ..naming import tidy
 from ..photos import Header, Photo, decode_photo, upright
 from .fitting import drawn_size, fitted
 from .text import read_json, well_formed
@@ -35,7 +36,7 @@ class Annotation:
     @classmethod
     def of(cls, file: Path, content: dict[str, Any]) -> "Annotation":
         size = (content["imageHeight"], content["imageWidth"]) if content.get("imageHeight") else None
-        shapes = [shape | {"label": shape["label"].strip()} for shape in content["shapes"]]
+        shapes = [shape | {"label": tidy(shape["label"] or "")} for shape in content["shapes"]]
         photo_path = (content.get("imagePath") or "").replace("\\", "/")
         name = photo_path.rpartition("/")[2]
         return cls(file, name, size, [shape for shape in shapes if shape["label"] not in _NO_CLASS])

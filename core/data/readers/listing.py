@@ -11,7 +11,7 @@ from typing import Any
 from ...errors import InputError
 from ..collection import OwnPhoto
 from ..labels import Label
-from ..naming import fold
+from ..naming import fold, tidy
 from ..photos import SUFFIXES, UNREADABLE, Header, UnreadableError, read_header, read_photo
 from ..split import TRAIN
 from .labelme import Annotation
@@ -20,6 +20,7 @@ from .options import ReadingOptions
 from .text import Problems, read_bytes, read_json, read_lines, well_formed
 
 _LABEL_KEYS = (b'"shapes"', b'"annotations"', b'"images"', b'"categories"')
+_LABEL_FILE = re.compile(r"annotation|coco|instances|(^|/)(train|val|valid|test)\.json")
 _SPLIT_LIST = re.compile(r"train|val|valid|validation|test")
 _CLASS_LISTS = ("classes.txt", "class_names.txt", "labels.txt", "labelmap.txt", "_darknet.labels", "obj.names")
 
@@ -72,7 +73,8 @@ class Listing:
         except InputError:
             raise
         except (ValueError, RecursionError):
-            if fold(file.path.stem) in self.by_stem or any(key in read_bytes(path) for key in _LABEL_KEYS):
+            is_named_so = fold(file.path.stem) in self.by_stem or _LABEL_FILE.search(fold(file.name))
+            if is_named_so or any(key in read_bytes(path) for key in _LABEL_KEYS):
                 raise
             return
         if isinstance(content, dict) and "shapes" in content:
@@ -154,7 +156,7 @@ class Listing:
         lists = {}
         for file in self.class_lists:
             with well_formed(self.root / file.path, "class list"):
-                lists[file] = [line for line in read_lines(self.root / file.path) if not line.startswith("#")]
+                lists[file] = [tidy(line) for line in read_lines(self.root / file.path) if not line.startswith("#")]
         longest = max(lists, key=lambda file: len(lists[file]), default=None)
         if longest is None:
             return []

@@ -7,7 +7,7 @@ from defusedxml.ElementTree import fromstring
 from ...errors import InputError
 from ..collection import VOC, Collection, OwnPhoto, numbered_classes
 from ..labels import Label, supervision
-from ..naming import fold
+from ..naming import fold, tidy
 from .fitting import drawn_size, fitted
 from .listing import Listing
 from .named import Named
@@ -60,5 +60,5 @@ class VocReader:
         for number, (left, top, right, bottom) in zip(detections.class_id, detections.xyxy.tolist(), strict=True):
             # VOC counts pixels from 1, but many tools start from 0, which would put a box's edge outside the photo.
             xyxy = round(max(left, 0), 3), round(max(top, 0), 3), round(right, 3), round(bottom, 3)
-            labels.append(Label(names[number].strip(), size, xyxy))
+            labels.append(Label(tidy(names[number]), size, xyxy))
         return fitted(labels, header)

@@ -10,7 +10,7 @@ import yaml
 from ...errors import InputError
 from ..collection import YOLO, Collection, numbered_classes
 from ..labels import Label, supervision
-from ..naming import fold
+from ..naming import fold, tidy
 from ..sets import MAX_CLASSES
 from ..split import TEST, TRAIN, VAL
 from .fitting import fitted, told_apart
@@ -51,6 +51,7 @@ class YoloReader:
 
         names = self._names()
         stated = self._stated_sides()
+        labelled_folders = {photo.path.parent for photo in lines}
         photos = []
         for photo in listing.pictures:
             if photo in lines:
@@ -58,7 +59,7 @@ class YoloReader:
                 with listing.problems.of(listing.root / file.path, "YOLO"):
                     labels = fitted(list(_labels(texts, listing.header(photo).size, names)), listing.header(photo))
                     photos.append(listing.own_photo(photo, labels, file, stated.get(photo)))
-            elif photo in stated:  # Ultralytics trains on it as a background
+            elif photo in stated and photo.path.parent in labelled_folders:  # Ultralytics takes it as a background
                 photos.append(listing.own_photo(photo, side=stated[photo]))
         if not names:
             used = {label.kind for photo in photos for label in photo.given}
@@ -72,7 +73,10 @@ class YoloReader:
         files = self._listing.ending(".yaml", ".yml")
         for file in sorted(files, key=lambda file: (len(file.folders), not file.stem.startswith("data"))):
             path = self._listing.root / file.path
-            if b"names" in (text := read_bytes(path)).replace(b"\0", b""):
+            text = read_bytes(path)
+            if not text.strip() and file.stem.startswith("data"):
+                raise InputError(f"{path} is empty. Export it again, or delete it.")
+            if b"names" in text.replace(b"\0", b""):
                 with well_formed(path, "YAML"):
                     content = yaml.safe_load(text)
                 if isinstance(content, dict) and "names" in content:
@@ -96,7 +100,7 @@ class YoloReader:
                     raise ValueError(f"class numbers must be from 0 to {MAX_CLASSES - 1}")
                 if any(isinstance(name, list | dict) for name in by_number.values()):
                     raise ValueError("a name is not text")
-                names = [str(by_number.get(number, _unnamed(number))).strip() for number in range(max(by_number) + 1)]
+                names = [tidy(by_number.get(number, _unnamed(number))) for number in range(max(by_number) + 1)]
         return [one.name for one in told_apart(numbered_classes(names), range(len(names)))]
 
     def _stated_sides(self) -> dict[Named, str]:

@@ -1,6 +1,7 @@
 """Reading YOLO, COCO, VOC and class masks as their tools save them."""
 
 import json
+import shutil
 from functools import partial
 
 import labelled_sets as sets
@@ -132,6 +133,17 @@ def test_a_photo_with_no_label_file_is_good_only_where_a_yaml_file_trains_on_it(
     assert "train/e.jpg has no labels" in find_set(tmp_path).summary()
 
 
+def test_a_side_with_no_label_files_at_all_is_not_taken_as_good(tmp_path):
+    shutil.rmtree(sets.ultralytics(tmp_path) / "labels/val")
+    assert "v" not in read(tmp_path)
+
+
+def test_a_name_is_the_same_class_however_its_spaces_were_typed(tmp_path):
+    for number, file in enumerate(sets.voc(tmp_path).glob("Annotations/*")):
+        save_text(file, file.read_text().replace("pit", ["deep pit", "deep\xa0pit", "\n deep  pit "][number % 3]))
+    assert list(find_set(tmp_path).defects) == ["deep pit", "stain"]
+
+
 def test_the_format_with_the_most_photos_is_read_unless_one_is_named(tmp_path):
     sets.voc(tmp_path)
     save_text(tmp_path / "labels/a.txt", "0 0.5 0.5 0.1 0.1")
@@ -213,9 +225,10 @@ def test_a_coco_file_that_contradicts_itself_is_refused(tmp_path, change, messag
         find_set(tmp_path)
 
 
-def test_a_cut_off_coco_file_is_not_passed_over(tmp_path):
+@pytest.mark.parametrize("length", [-40, 0])
+def test_a_cut_off_coco_file_is_not_passed_over(tmp_path, length):
     file = sets.coco(tmp_path) / "annotations/instances_val2024.json"
-    file.write_text(file.read_text()[:-40])
+    file.write_text(file.read_text()[:length])
     with pytest.raises(InputError, match="instances_val2024"):
         find_set(tmp_path)
 

@@ -9,6 +9,7 @@ from comfy_api.latest import ComfyExtension, io
 
 from ..core.comfy import directories
 from ..core.data import samples
+from . import routes
 from .attention import DualAttentionEnhancement, TriBranchAttention
 from .cut_paste import CutAndPaste, SeededStart
 from .ddim import BackgroundSampler, DDIMInvert
@@ -69,6 +70,7 @@ NODES: list[type[io.ComfyNode]] = [
 class Flawsmith(ComfyExtension):
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
         """Load Image reads only the input folder, so the workflows' pictures go there. 0.3.75 calls no `on_load`."""
+        routes.register()
         try:
             samples.copy_to(directories.input_folder())
         except OSError as error:

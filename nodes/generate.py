@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from comfy_api.latest import io, ui
+from comfy_api.latest import io
 
 from ..core.comfy import directories
 from ..core.comfy.model import Clip, Model, Vae
@@ -14,7 +14,7 @@ from ..core.data.writer import Export
 from ..core.pipeline.dataset_job import DatasetJob, open_dataset
 from ..core.pipeline.job import Job
 from ..core.pipeline.remake import StoredSample
-from . import method_choice, sockets, widgets
+from . import method_choice, results, sockets, widgets
 from .sockets import ConfiguredSet
 
 
@@ -53,6 +53,7 @@ class GenerateDataset(io.ComfyNode):
             outputs=[
                 io.Image.Output(display_name="preview", tooltip="The dataset's contact sheet."),
                 io.String.Output(display_name="summary", tooltip="How many were made and rejected, and why."),
+                io.String.Output(display_name="folder", tooltip="The dataset's folder, for Evaluate Dataset."),
             ],
             is_output_node=True,
         )
@@ -93,9 +94,10 @@ class GenerateDataset(io.ComfyNode):
         path = directories.subfolder(directories.output_folder(), folder)
         export = Export().changed(format=format, validation=validation, real_share=real_share)
         writer = open_dataset(path, job, export)
-        summary = DatasetJob(writer, job, checkpoint, "from a workflow", in_editor(model)).generate(indexes)
+        # No latent is previewed, since the gallery shows each sample as it is made.
+        summary = DatasetJob(writer, job, checkpoint, "from a workflow", in_editor()).generate(indexes)
         preview = sockets.image(read_photo(summary.contact_sheet))
-        return io.NodeOutput(preview, str(summary), ui=ui.PreviewImage(preview))
+        return io.NodeOutput(preview, str(summary), folder, ui=results.shown(str(summary), dataset=path))
 
 
 class RemakeSample(io.ComfyNode):

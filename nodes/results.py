@@ -21,11 +21,14 @@ def shown(
     if picture is not None:
         result |= ui.PreviewImage(picture).as_dict()
     if files:
-        result["files"] = [{"filename": file.name, "subfolder": _name(file.parent), "type": "output"} for file in files]
+        result["files"] = [
+            {"filename": file.name, "subfolder": name_in_output(file.parent), "type": "output"} for file in files
+        ]
     if dataset is not None:
-        result["dataset"] = [_name(dataset)]
+        result["dataset"] = [name_in_output(dataset)]
     return result
 
 
-def _name(folder: Path) -> str:
+def name_in_output(folder: Path) -> str:
+    """Return a folder's path within ComfyUI's output folder, as the editor and ComfyUI's routes name it."""
     return folder.relative_to(directories.output_folder()).as_posix()

@@ -1,8 +1,10 @@
 """Load Defect Set and Make Defect Set."""
 
 from pathlib import Path
+from typing import Any
 
-from comfy_api.latest import io, ui
+from comfy_api.latest import io
+from pydantic import BaseModel, NonNegativeInt
 from torch import Tensor
 
 from ..core.comfy import directories
@@ -10,7 +12,7 @@ from ..core.data import folders, memory, samples
 from ..core.data.photos import Photo
 from ..core.data.sets import MAX_REFERENCES, DefectSet, checked
 from ..core.errors import InputError
-from . import sockets
+from . import results, sockets
 from .sockets import ConfiguredSet
 
 _GOOD_FOLDER = "A folder of good photos, within ComfyUI's input folder."
@@ -34,8 +36,32 @@ def _stamp(*texts: str | None) -> object:
         return float("nan")
 
 
+class Source(BaseModel):
+    """The values of Load Defect Set's widgets. The editor also sends them alone, to show what a folder holds."""
+
+    folder: str = ""
+    good_folder: str = ""
+    defect: str = folders.DEFAULT_NAME
+    types: str = ""
+    references: NonNegativeInt = 0
+
+    def read(self) -> DefectSet:
+        path = _path(self.folder)
+        good = _path(self.good_folder)
+        fence = directories.input_folder()
+        if path:
+            found = folders.find_set(
+                path, name=self.defect, types=folders.type_list(self.types), good=good, fence=fence
+            )
+        else:
+            found = samples.sample_set()
+            found = DefectSet(found.defects, folders.good_photos(good, fence)) if good else found
+        return checked(found, self.references)
+
+
 class LoadDefectSet(io.ComfyNode):
-    """A defect set holds file names and settings. It passes through Augment Photos and Place Defects to Generate
+    """[Drop a folder, a zip archive or many files](editor.md#bringing-photos-in) on the node, or pick a folder from its
+    list. A defect set holds file names and settings. It passes through Augment Photos and Place Defects to Generate
     Dataset. No path or link in [the folder](inputs.md) may lead out of ComfyUI's input folder.
     """
 
@@ -73,6 +99,7 @@ class LoadDefectSet(io.ComfyNode):
             outputs=[
                 sockets.set_output(),
                 io.String.Output(display_name="summary", tooltip="What was found, and left out."),
+                io.String.Output(display_name="folder", tooltip="The folder, for Evaluate Dataset's real_folder."),
             ],
         )
 
@@ -81,17 +108,10 @@ class LoadDefectSet(io.ComfyNode):
         return _stamp(folder, good_folder)
 
     @classmethod
-    def execute(cls, folder: str, good_folder: str, defect: str, types: str, references: int) -> io.NodeOutput:
-        path = _path(folder)
-        good = _path(good_folder)
-        fence = directories.input_folder()
-        if path:
-            found = folders.find_set(path, name=defect, types=folders.type_list(types), good=good, fence=fence)
-        else:
-            found = samples.sample_set()
-            found = DefectSet(found.defects, folders.good_photos(good, fence)) if good else found
-        inputs = checked(found, references)
-        return io.NodeOutput(ConfiguredSet(inputs), inputs.summary(), ui=ui.PreviewText(inputs.summary()))
+    def execute(cls, **widgets: Any) -> io.NodeOutput:
+        source = Source(**widgets)
+        inputs = source.read()
+        return io.NodeOutput(ConfiguredSet(inputs), inputs.summary(), source.folder, ui=results.shown(inputs.summary()))
 
 
 class MakeDefectSet(io.ComfyNode):

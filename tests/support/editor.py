@@ -22,6 +22,23 @@ ON_THE_SANDBOX = """() => {
 SET_WIDGETS = """values => app.graph.nodes.flatMap(node => node.widgets ?? []).filter(widget => widget.name in values)
     .forEach(widget => widget.value = values[widget.name])"""
 
+ADD = """([kind, pos, size, values]) => {
+    const node = LiteGraph.createNode(kind);
+    for (const [name, value] of Object.entries(values)) node.widgets.find(widget => widget.name === name).value = value;
+    node.pos = pos;
+    if (size) node.setSize(size);
+    app.graph.add(node);
+    return node.id;
+}"""
+CONNECT = """([source, output, target, name]) => {
+    const [from, to] = [source, target].map(id => app.graph.getNodeById(id));
+    from.connect(from.findOutputSlot(output), to, to.findInputSlot(name));
+}"""
+TITLE_ON_SCREEN = """id => {
+    const [x, y] = app.graph.getNodeById(id).pos;
+    return app.canvasPosToClientPos([x + 100, y - 15]);
+}"""
+
 DROP = """bytes => {
     const dataTransfer = new DataTransfer();
     dataTransfer.items.add(new File([new Uint8Array(bytes)], "saved.png", {type: "image/png"}));
@@ -71,6 +88,48 @@ class Editor:
 
     def drop(self, file):
         self.page.evaluate(DROP, [*file.read_bytes()])
+
+    def add(self, kind, at=(100, 100), size=None, **values):
+        """Add one of the pack's nodes with these widget values, and return its id."""
+        return self.page.evaluate(ADD, [f"Flawsmith{kind}", at, size, values])
+
+    def connect(self, source, output, target, name):
+        self.page.evaluate(CONNECT, [source, output, target, name])
+
+    def clear(self):
+        """Open an empty graph at full size."""
+        empty = {"nodes": [], "links": [], "last_node_id": 0, "last_link_id": 0, "version": 0.4}
+        self.load(empty | {"extra": {"ds": {"scale": 1, "offset": [0, 0]}}})
+
+    def value(self, node, name):
+        return self.prompt()[str(node)]["inputs"][name]
+
+    def drop_on(self, node, *paths):
+        """Drag files and folders from the desktop to a node's title, as the browser itself reports that."""
+        x, y = self.page.evaluate(TITLE_ON_SCREEN, node)
+        session = self.page.context.new_cdp_session(self.page)
+        data = {"items": [], "files": [str(path) for path in paths], "dragOperationsMask": 1}
+        for kind in ("dragEnter", "dragOver", "drop"):
+            session.send("Input.dispatchDragEvent", {"type": kind, "x": x, "y": y, "data": data})
+        session.detach()
+
+    def choose_files(self, title, paths):
+        """Press the button that has this tooltip, and answer its file dialog."""
+        with self.page.expect_file_chooser() as dialog:
+            self.page.get_by_title(title).click()
+        dialog.value.set_files(paths)
+
+    def download(self, link):
+        """Click a link, and return the file that the browser saved."""
+        with self.page.expect_download() as started:
+            self.page.get_by_role("link", name=link).click()
+        return started.value.path()
+
+    def said(self, text):
+        """The text drawn on a node that includes `text`, once there is one."""
+        found = self.page.locator(".flawsmith-text", has_text=text)
+        found.wait_for()
+        return found.inner_text()
 
     def use_the_sandbox(self):
         """The tests have no SD 1.5 weights, and both loaders have the same outputs."""

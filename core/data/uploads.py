@@ -1,0 +1,97 @@
+"""Turns uploaded files into a new folder of inputs, and lists the folders that there are.
+
+Files arrive one at a time in a hidden folder, which is moved into view only when all are there.
+So a job never reads a set that still lacks some of its masks.
+"""
+
+import shutil
+import tempfile
+import time
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from ..errors import InputError
+from . import archives
+from .files import WORK, numbered
+
+MAX_LISTED = 1000
+SYSTEM_FOLDERS = ("__MACOSX",)
+_LISTED_DEPTH = 3
+_LOOSE_FILES = "photos"
+_ABANDONED_SECONDS = 24 * 3600
+
+
+def begin(root: Path) -> Path:
+    """Return an empty hidden folder within `root` to upload into, and remove those that were abandoned."""
+    waiting = _waiting(root)
+    waiting.mkdir(parents=True, exist_ok=True)
+    for earlier in waiting.iterdir():
+        if time.time() - earlier.stat().st_mtime > _ABANDONED_SECONDS:
+            shutil.rmtree(earlier, ignore_errors=True)
+    upload = Path(tempfile.mkdtemp(dir=waiting)) / _LOOSE_FILES
+    upload.mkdir()
+    return upload
+
+
+def finish(root: Path, upload: Path) -> Path:
+    """Unpack the archives at the top of an upload, and return it as a new folder directly in `root`.
+
+    A single folder or archive keeps its name, with a number if that is taken. Nothing is ever replaced.
+    """
+    if upload.parent.parent != _waiting(root) or not upload.is_dir():
+        raise InputError("That upload was never begun, or has ended. Upload the files again.")
+    try:
+        for archive in [file for file in _visible(upload) if file.is_file() and file.suffix.lower() == ".zip"]:
+            unpacked = _free(upload.parent, archive.stem)
+            archives.unpack(archive, unpacked)
+            archive.unlink()
+            _move(unpacked, upload, archive.stem)
+        if not any(file.is_file() for file in upload.rglob("*")):
+            raise InputError("The upload holds no files. Give photos, a folder of them or a zip archive.")
+        return _move(upload, root, _LOOSE_FILES)
+    finally:
+        shutil.rmtree(upload.parent)
+
+
+def listed(root: Path) -> list[str]:
+    """Return the paths of the folders within `root` that hold anything, by name. The limit drops the deepest."""
+    return sorted(folder.relative_to(root).as_posix() for folder in islice(_outermost_first(root), MAX_LISTED))
+
+
+def _outermost_first(root: Path) -> Iterator[Path]:
+    queue = deque([(root, 0)])
+    while queue:
+        folder, depth = queue.popleft()
+        try:
+            entries = _visible(folder)
+        except PermissionError:
+            continue
+        if depth and entries:
+            yield folder
+        if depth < _LISTED_DEPTH:
+            inner = (entry for entry in entries if entry.is_dir() and entry.resolve().is_relative_to(root))
+            queue.extend((entry, depth + 1) for entry in inner)
+
+
+def _waiting(root: Path) -> Path:
+    return root / WORK / "uploads"
+
+
+def _visible(folder: Path) -> list[Path]:
+    return sorted(
+        path for path in folder.iterdir() if not path.name.startswith(".") and path.name not in SYSTEM_FOLDERS
+    )
+
+
+def _free(parent: Path, name: str) -> Path:
+    return next(parent / free for free in numbered(name) if not (parent / free).exists())
+
+
+def _move(folder: Path, parent: Path, name: str) -> Path:
+    """Move a folder into `parent` under `name` or, if all that it holds is one folder, move that one instead."""
+    match _visible(folder):
+        case [only] if only.is_dir():
+            return only.rename(_free(parent, only.name))
+    return folder.rename(_free(parent, name))

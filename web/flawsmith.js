@@ -1,0 +1,42 @@
+// Registers the pack with the editor, and gives each node the parts that it needs.
+
+import { api } from "../../scripts/api.js";
+import { app } from "../../scripts/app.js";
+import { addFolderRows } from "./folders.js";
+import { after, element } from "./parts.js";
+import { clearLatentPreviews, showResult } from "./results.js";
+
+const isOurs = (node) => node.comfyClass?.startsWith("Flawsmith");
+
+/** A seed may declare what happens to it after a run. ComfyUI 0.3.75's editor ignores that, and would randomize it. */
+function keepSeedControl(node) {
+  const declared = node.constructor.nodeData.input.required?.seed?.[1].control_after_generate;
+  if (typeof declared === "string") node.widgets.find(({ name }) => name === "control_after_generate").value = declared;
+}
+
+app.registerExtension({
+  name: "Flawsmith",
+
+  setup() {
+    globalThis.document.head.append(
+      element("link", { rel: "stylesheet", href: new URL("flawsmith.css", import.meta.url) }),
+    );
+    for (const ending of ["execution_success", "execution_error", "execution_interrupted"]) {
+      api.addEventListener(ending, () => app.graph.nodes.filter(isOurs).forEach(clearLatentPreviews));
+    }
+  },
+
+  nodeCreated(node) {
+    if (!isOurs(node)) return;
+    keepSeedControl(node);
+    addFolderRows(node);
+    after(node, "onExecuted", (output) => output && showResult(node, output));
+  },
+
+  // The editor makes its nodes anew on a change of tab and on Undo, and then hands their last results back.
+  onNodeOutputsUpdated(outputs) {
+    for (const node of app.graph?.nodes.filter(isOurs) ?? []) {
+      if (outputs[node.id]) node.onExecuted(outputs[node.id]);
+    }
+  },
+});

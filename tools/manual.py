@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -47,25 +47,25 @@ def _node_pages() -> dict[Path, str]:
     sections = []
     for node in NODES:
         schema = node.define_schema()
-        text = _node_text(node)
+        help_page = _node_text(node, _paragraphs)
         # The editor cannot follow links into docs/, so help pages keep only their words.
-        found[ROOT / "web" / "docs" / f"{schema.node_id}.md"] = re.sub(r"\[([^]]+)]\([^)]+\)", r"\1", text)
+        found[ROOT / "web" / "docs" / f"{schema.node_id}.md"] = re.sub(r"\[([^]]+)]\([^)]+\)", r"\1", help_page)
         anchor = re.sub(r"[^\w -]", "", schema.display_name).lower().replace(" ", "-")
         menus[schema.category].append(f"[{schema.display_name}](#{anchor})")
-        sections.append(f"## {schema.display_name}\n\n{text}")
+        sections.append(f"## {schema.display_name}\n\n{_node_text(node, _table)}")
     index = _table(["Menu", "Nodes"], [[menu, ", ".join(links)] for menu, links in menus.items()])
     return found | {ROOT / "docs" / "nodes.md": "\n".join([_NODES_OPENING, f"{index}\n", *sections])}
 
 
-def _node_text(node: Any) -> str:
+def _node_text(node: Any, lay_out: Callable[[list[str], list[list[str]]], str]) -> str:
     schema = node.define_schema()
     inputs = [[f"`{item.id}`", _kind(item), _default(item), item.tooltip] for item in schema.inputs]
     outputs = [[f"`{item.display_name or item.io_type}`", _kind(item), item.tooltip] for item in schema.outputs]
     parts = [
         schema.description,
         inspect.cleandoc(node.__doc__),
-        _table(["Input", "Takes", "Default", "Meaning"], inputs),
-        _table(["Output", "Gives", "Meaning"], outputs),
+        lay_out(["Input", "Takes", "Default", "Meaning"], inputs),
+        lay_out(["Output", "Gives", "Meaning"], outputs),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
@@ -123,6 +123,17 @@ def _table(heads: list[str], rows: list[list[str]]) -> str:
     if not rows:
         return ""
     return "\n".join(f"| {' | '.join(row)} |" for row in [heads, ["---"] * len(heads), *rows])
+
+
+def _paragraphs(heads: list[str], rows: list[list[str]]) -> str:
+    """Lay out a table of sockets for the editor's help panel, which is too narrow for columns."""
+    if not rows:
+        return ""
+    entries = [f"### {heads[0]}s"]
+    for name, kind, *default, meaning in rows:
+        facts = [kind, *(fact if fact == "optional" else f"default {fact}" for fact in default if fact)]
+        entries.append(f"**{name.strip('`')}** ({'; '.join(facts)})  \n{meaning}")
+    return "\n\n".join(entries)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
 import { addFolderRows } from "./folders.js";
+import { addGallery } from "./gallery.js";
 import { after, element } from "./parts.js";
 import { clearLatentPreviews, showResult } from "./results.js";
 
@@ -30,6 +31,7 @@ app.registerExtension({
     if (!isOurs(node)) return;
     keepSeedControl(node);
     addFolderRows(node);
+    addGallery(node);
     after(node, "onExecuted", (output) => output && showResult(node, output));
   },
 

@@ -63,8 +63,8 @@ export function addPart(node, name, part, heights) {
   node.setDirtyCanvas(true, true);
 }
 
-/** Make a new node at least this wide. A saved one then takes its saved size. */
-export const widen = (node, width) => node.setSize([Math.max(node.size[0], width), node.size[1]]);
+/** Make a new node at least this wide, and tall enough for its parts. A saved one then takes its saved size. */
+export const widen = (node, width) => node.setSize([Math.max(node.size[0], width), node.computeSize()[1]]);
 
 export const isLinked = (node, name) => node.inputs.some((input) => input.name === name && input.link !== null);
 

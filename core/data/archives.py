@@ -2,9 +2,10 @@
 
 import shutil
 import stat
+import time
 import zlib
 from collections.abc import Iterable, Iterator
-from io import RawIOBase
+from io import BytesIO, RawIOBase
 from pathlib import Path, PureWindowsPath
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
@@ -14,6 +15,7 @@ from .folders import MAX_FILES
 
 MAX_UNPACKED_BYTES = 10 * 10**9
 _ENCRYPTED = 0x1
+_PLAIN_FILE = stat.S_IFREG | 0o644
 _CHUNK = 2**20
 _INSTEAD = "Unpack it yourself, and upload the folder."
 
@@ -81,17 +83,20 @@ class _Pipe(RawIOBase):
         return b"".join(chunks)
 
 
-def packed(folder: Path, files: Iterable[Path]) -> Iterator[bytes]:
-    """Yield, in pieces, an archive of these files of `folder`. It unpacks to one folder of that name.
+def packed(folder_name: str, files: Iterable[tuple[str, Path | bytes]]) -> Iterator[bytes]:
+    """Yield, in pieces, an archive that unpacks to one folder. Each file has a name, and its content or a path to it.
 
     Nothing is written to disk, and about one piece is in memory at a time.
     """
     pipe = _Pipe()
     with ZipFile(pipe, "w") as archive:
-        for file in files:
-            member = ZipInfo.from_file(file, file.relative_to(folder.parent), strict_timestamps=False)
+        for name, content in files:
+            member = ZipInfo(f"{folder_name}/{name}", time.localtime()[:6])
             member.compress_type = ZIP_DEFLATED  # some readers refuse a stored file whose size follows its data
-            with file.open("rb") as source, archive.open(member, "w") as target:
+            member.external_attr = _PLAIN_FILE << 16
+            member.file_size = len(content) if isinstance(content, bytes) else content.stat().st_size
+            source = BytesIO(content) if isinstance(content, bytes) else content.open("rb")
+            with source, archive.open(member, "w") as target:
                 while chunk := source.read(_CHUNK):
                     target.write(chunk)
                     yield pipe.take()

@@ -2,25 +2,15 @@
 
 import numpy as np
 import pytest
-from checkout import published
-from comfy_server import RELEASE_0_3_0, WORKFLOWS, serving, workflow
-from editor import opened
+from comfy_server import RELEASE_0_3_0, WORKFLOWS, workflow
+from editor import PACK
 from PIL import Image
 from playwright.sync_api import expect
 
 from flawsmith.core.data import samples
 from flawsmith.nodes import NODES
 
-PACK = "ComfyUI-Flaw.smith-main"
 QUICK = {"steps": 10, "ago_steps": 3, "count": 1, "repeats": 1, "values": "1, 7.5"}
-
-
-@pytest.fixture(scope="module")
-def editor(tmp_path_factory):
-    base = tmp_path_factory.mktemp("editor")
-    published(base / "custom_nodes" / PACK)
-    with serving(base, installed=True) as server, opened(server) as editor:
-        yield editor
 
 
 def test_every_workflow_is_a_template_with_a_thumbnail(editor):

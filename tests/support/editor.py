@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+PACK = "ComfyUI-Flaw.smith-main"
 NAMES = ("chromium", "chromium-browser", "google-chrome")
 QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-component-update", "--no-proxy-server"]
 
@@ -22,17 +23,23 @@ ON_THE_SANDBOX = """() => {
 SET_WIDGETS = """values => app.graph.nodes.flatMap(node => node.widgets ?? []).filter(widget => widget.name in values)
     .forEach(widget => widget.value = values[widget.name])"""
 
-ADD = """([kind, pos, size, values]) => {
+ADD = """async ([kind, pos, size, values]) => {
     const node = LiteGraph.createNode(kind);
     for (const [name, value] of Object.entries(values)) node.widgets.find(widget => widget.name === name).value = value;
     node.pos = pos;
     if (size) node.setSize(size);
     app.graph.add(node);
+    for (const frame of [1, 2]) await new Promise(requestAnimationFrame);  // the pointer finds only what is drawn
     return node.id;
 }"""
 CONNECT = """([source, output, target, name]) => {
     const [from, to] = [source, target].map(id => app.graph.getNodeById(id));
     from.connect(from.findOutputSlot(output), to, to.findInputSlot(name));
+}"""
+SHOW_FOOT = """id => {
+    const {pos, size} = app.graph.getNodeById(id);
+    app.canvas.ds.offset[1] = 700 - pos[1] - size[1];
+    app.canvas.setDirty(true, true);
 }"""
 TITLE_ON_SCREEN = """id => {
     const [x, y] = app.graph.getNodeById(id).pos;
@@ -131,6 +138,19 @@ class Editor:
         found.wait_for()
         return found.inner_text()
 
+    def open_help(self, node):
+        """Select a node, press its help button, and return the page.
+
+        The editor looks for help pages under the pack's name only as far as its first dot, so that is put right here.
+        """
+        short = f"/extensions/{PACK.partition('.')[0]}/"
+        self.page.route(
+            f"**{short}**", lambda route: route.continue_(url=route.request.url.replace(short, f"/extensions/{PACK}/"))
+        )
+        self.page.mouse.click(*self.page.evaluate(TITLE_ON_SCREEN, node))
+        self.page.get_by_test_id("info-button").click()
+        return self.page.locator(".markdown-content")
+
     def use_the_sandbox(self):
         """The tests have no SD 1.5 weights, and both loaders have the same outputs."""
         self.page.evaluate(ON_THE_SANDBOX)
@@ -154,3 +174,7 @@ class Editor:
         """A node fetches its picture only while it is in view."""
         self.page.evaluate("id => app.canvas.centerOnNode(app.graph.getNodeById(id))", node)
         self.page.wait_for_function("id => app.graph.getNodeById(id).imgs?.[0]?.naturalWidth > 0", arg=node)
+
+    def show_foot_of(self, node):
+        """Pan until the bottom of a tall node is in view."""
+        self.page.evaluate(SHOW_FOOT, node)

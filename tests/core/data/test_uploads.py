@@ -138,8 +138,7 @@ def test_the_list_has_nested_folders_but_no_empty_one_and_no_link_out(tmp_path, 
 def test_a_folder_is_packed_in_small_pieces(tmp_path):
     files = SET | {"large.bin": os.urandom(5 * 2**20), "é 傷.txt": b""}
     folder = uploaded(tmp_path, under("washers", files))
-    os.utime(folder / "large.bin", (0, 0))  # before the first date that a zip can hold
-    pieces = list(archives.packed(folder, [folder / name for name in files]))
+    pieces = list(archives.packed("washers", [*SET.items(), *((name, folder / name) for name in files.keys() - SET)]))
     assert max(map(len, pieces)) < 2 * 2**20
     with zipfile.ZipFile(io.BytesIO(b"".join(pieces))) as archive:
         assert {name: archive.read(name) for name in archive.namelist()} == under("washers", files)

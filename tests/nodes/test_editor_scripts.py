@@ -1,0 +1,163 @@
+"""The scripts in web/, in ComfyUI's real front end. Unless a test says so, it never touches the server's disk."""
+
+import shutil
+import zipfile
+
+import plates
+import pytest
+from playwright.sync_api import expect
+from pycocotools.coco import COCO
+
+from flawsmith.nodes import NODES
+
+MARKUP = "<img src=x onerror=window.ran=1>"
+LOADER, GENERATOR = (100, 200), (480, 130)
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    return plates.write(tmp_path_factory.mktemp("desktop") / "plates")
+
+
+@pytest.fixture
+def empty(editor):
+    """The editor with an empty graph. A script's error fails the test."""
+    errors = []
+    editor.page.on("pageerror", errors.append)
+    editor.clear()
+    yield editor
+    assert not errors
+
+
+@pytest.fixture
+def slow(request):
+    if not request.config.getoption("--editor"):
+        pytest.skip("needs --editor")
+
+
+def generator(editor, loader, **values):
+    node = editor.add("GenerateDataset", GENERATOR, **{"method": "paste", "count": 2} | values)
+    editor.connect(loader, "defect_set", node, "defect_set")
+    return node
+
+
+def succeeded(editor, job):
+    status = editor.server.result(job, seconds=240)["status"]
+    assert status["status_str"] == "success", status["messages"][-1]
+
+
+def names_in_gallery(editor):
+    return [picture.get_attribute("alt") for picture in editor.page.locator(".flawsmith-sample img").all()]
+
+
+def test_a_set_is_uploaded_generated_reviewed_evaluated_and_downloaded(empty, photos, tmp_path):
+    editor, page = empty, empty.page
+    loader = editor.add("LoadDefectSet", LOADER, references=1)
+    node = generator(editor, loader, folder="journey", format="coco", count=7)
+    editor.drop_on(loader, photos)
+    editor.said("pit (1), stain (1)")
+    assert editor.value(loader, "folder") == "plates"
+
+    succeeded(editor, editor.run())
+    editor.said("Made 14 samples")
+    editor.show_foot_of(node)
+    totals = page.locator(".flawsmith-totals")
+    expect(totals).to_have_text(f"14 samples (pit 7, stain 7) in {editor.server.base / 'output' / 'journey'}")
+    expect(page.get_by_alt_text("pit 0")).to_have_js_property("naturalWidth", 768)
+    seen = names_in_gallery(editor)
+    page.get_by_title("Next page").click()
+    expect(page.get_by_alt_text("stain 6")).to_be_attached()
+    assert seen + names_in_gallery(editor) == [f"{kind} {index}" for index in range(7) for kind in ("pit", "stain")]
+
+    page.get_by_title("Discard pit 6 for good").dblclick()  # whose second click must not hit the next sample
+    editor.said("Made 1 sample")
+    expect(page.get_by_alt_text("pit 7")).to_be_attached()
+    expect(totals).to_contain_text("14 samples (pit 7, stain 7)")
+
+    judge = editor.add("EvaluateDataset", (1000, 130), steps=4, size=64, looks=False)
+    editor.connect(node, "folder", judge, "folder")
+    editor.connect(loader, "folder", judge, "real_folder")
+    succeeded(editor, editor.run())
+    editor.said("Made 0 samples")
+    editor.said("AP")
+
+    editor.show_foot_of(node)
+    zipfile.ZipFile(editor.download("Download the dataset")).extractall(tmp_path)
+    found = set()
+    for split in ("train", "val"):
+        coco = COCO(tmp_path / "journey" / "annotations" / f"instances_{split}.json")
+        for label in coco.anns.values():
+            (image,) = (tmp_path / "journey").rglob(coco.imgs[label["image_id"]]["file_name"])
+            assert coco.annToMask(label).shape == plates.SIZE
+            assert coco.annToMask(label).sum() == label["area"] > 0
+            found.add(image.stem)
+    made = {f"pit_{index:05}" for index in (0, 1, 2, 3, 4, 5, 7)} | {f"stain_{index:05}" for index in range(7)}
+    assert {name for name in found if not name.startswith("real")} == made
+    assert not list(tmp_path.rglob("pit_00006*"))
+
+
+def test_the_buttons_upload_a_zip_a_folder_and_files_and_the_list_offers_them(empty, photos, tmp_path):
+    editor = empty
+    loader = editor.add("LoadDefectSet", LOADER)
+    editor.choose_files("Upload a zip archive or files as folder", shutil.make_archive(tmp_path / "zipped", "zip", photos))
+    editor.said("pit (4), stain (4)")
+    editor.choose_files("Upload a zip archive or files as good_folder", sorted(photos.glob("good/*"))[:2])
+    editor.said("Good photos: 2")
+    editor.choose_files("Upload a folder as folder", photos / "pit")
+    editor.said("defect (4)")
+    assert [editor.value(loader, name) for name in ("folder", "good_folder")] == ["pit", "photos"]
+
+    folders = editor.page.get_by_title("Pick good_folder")
+    folders.hover()
+    folders.select_option("zipped/good")
+    editor.said("Good photos: 6")
+
+    (tmp_path / "broken.zip").write_text("not an archive")
+    editor.drop_on(loader, tmp_path / "broken.zip")
+    editor.said("broken.zip is damaged")
+    saved = editor.page.evaluate("app.graph.serialize().nodes[0].widgets_values")
+    assert saved[:2] == ["pit", "zipped/good"]
+    assert saved == list(editor.prompt()[str(loader)]["inputs"].values())
+
+
+def test_a_users_words_stay_text_on_nodes_and_in_the_gallery(empty, photos, tmp_path):
+    editor = empty
+    loader = editor.add("LoadDefectSet", LOADER, defect=MARKUP)
+    generator(editor, loader, folder="markup")
+    editor.drop_on(loader, *photos.glob("pit/*"), photos / "good")
+    editor.said(f"{MARKUP} (4)")
+    succeeded(editor, editor.run())
+    expect(editor.page.locator(".flawsmith-totals")).to_contain_text(f"({MARKUP} 2)")
+    expect(editor.page.locator(".flawsmith-sample").first).to_contain_text(f"{MARKUP} 0")
+    assert editor.page.locator(".flawsmith img").count() == 2
+    assert editor.page.evaluate("window.ran") is None
+
+
+def test_any_nodes_text_is_drawn_and_no_latent_preview_outlasts_the_job(empty):
+    editor = empty
+    model, sample = editor.add("SandboxLoader", (100, 150)), editor.add("SamplePhotos", (100, 350))
+    drawer = editor.add("SynthesizeDefects", (420, 130), count=1, steps=4, preset="fast", check_labels=False)
+    saver = editor.add("SaveDataset", (800, 130), folder="saved")
+    for name in ("model", "clip", "vae"):
+        editor.connect(model, name.upper(), drawer, name)
+    for name in ("defect_photo", "defect_mask", "good_photos"):
+        editor.connect(sample, name, drawer, name)
+    for name in ("images", "labels"):
+        editor.connect(drawer, name, saver, name)
+    editor.connect(sample, "good_photos", saver, "good_photos")
+    editor.page.evaluate("app.api.addEventListener('b_preview_with_metadata', () => window.previewed = true)")
+    succeeded(editor, editor.run())
+    editor.said("Saved 1")
+    expect(editor.page.locator(".flawsmith-sample img")).to_have_js_property("naturalWidth", 768)
+    assert editor.page.evaluate("window.previewed")
+    editor.page.wait_for_function("app.graph.nodes.every(node => !node.imgs?.some(img => img.src.startsWith('blob')))")
+
+
+def test_the_widest_help_page_fits_its_panel(empty):
+    help_page = empty.open_help(empty.add("GenerateDataset", (700, 250)))
+    expect(help_page).to_contain_text("The number of samples of each defect type.")
+    assert help_page.evaluate(OVERFLOW) <= 1
+
+
+OVERFLOW = """page => Math.max(...[page, page.parentElement, ...page.querySelectorAll("*")].map(
+    one => one.clientWidth ? one.scrollWidth - one.clientWidth : 0))"""

@@ -11,27 +11,34 @@ from ..core.comfy import directories
 from ..core.data import samples
 from . import routes
 from .attention import DualAttentionEnhancement, TriBranchAttention
+from .compare_methods import CompareMethods
 from .cut_paste import CutAndPaste, SeededStart
 from .ddim import BackgroundSampler, DDIMInvert
 from .evaluate import EvaluateDataset
-from .finishing import CheckLabels, ContactSheet, SaveDataset
+from .finishing import CheckLabels, ContactSheet, DefectStrength, SaveDataset
 from .focus import FocusOnDefect, MaskToBox, PasteBack
 from .generate import GenerateDataset, RemakeSample
 from .guidance import AttentionRefinement, GuidedSampler, PatternOptimization
+from .loading import LoadMask, LoadModel, LoadPhotoAndMask
 from .maps import AttentionToMask, CaptureAttention, ViewAttention
 from .method_choice import SETTINGS_NODES
 from .placing import AugmentPhotos, PlaceDefects
 from .prompt import LoadPrompt, OptimizePrompt, SavePrompt
+from .ranges import held_to_ranges
 from .sandbox import SamplePhotos, SandboxLoader
 from .sets import LoadDefectSet, MakeDefectSet
 from .sweep import LabelledGrid, SweepSetting
 from .synthesize import SynthesizeDefects
-from .tokens import LearnDefectToken
+from .tokens import LearnDefectToken, LoadDefectToken
+from .words import DefectPrompts
 
 NODES: list[type[io.ComfyNode]] = [
     SynthesizeDefects,
     GenerateDataset,
+    LoadModel,
     *SETTINGS_NODES.values(),
+    LoadPhotoAndMask,
+    LoadMask,
     LoadDefectSet,
     MakeDefectSet,
     PlaceDefects,
@@ -39,6 +46,7 @@ NODES: list[type[io.ComfyNode]] = [
     MaskToBox,
     CutAndPaste,
     FocusOnDefect,
+    DefectPrompts,
     DDIMInvert,
     SeededStart,
     OptimizePrompt,
@@ -48,6 +56,7 @@ NODES: list[type[io.ComfyNode]] = [
     DualAttentionEnhancement,
     BackgroundSampler,
     LearnDefectToken,
+    LoadDefectToken,
     AttentionRefinement,
     PatternOptimization,
     GuidedSampler,
@@ -56,10 +65,12 @@ NODES: list[type[io.ComfyNode]] = [
     ViewAttention,
     PasteBack,
     CheckLabels,
+    DefectStrength,
     ContactSheet,
     SaveDataset,
     RemakeSample,
     EvaluateDataset,
+    CompareMethods,
     SweepSetting,
     LabelledGrid,
     SandboxLoader,
@@ -75,4 +86,4 @@ class Flawsmith(ComfyExtension):
             samples.copy_to(directories.input_folder())
         except OSError as error:
             logging.warning("Flawsmith's workflows will open without their sample pictures: %s", error)
-        return NODES
+        return [held_to_ranges(node) for node in NODES]

@@ -8,7 +8,7 @@ from ..core.comfy.prompt import Encoded, word_positions
 from ..core.methods.o2mag import dae, triag
 from ..core.methods.o2mag.config import O2MAGConfig
 from ..core.methods.o2mag.equations.ddim import Trajectory
-from . import sockets, widgets
+from . import graph_checks, sockets, widgets
 
 
 class TriBranchAttention(io.ComfyNode):
@@ -53,6 +53,7 @@ class TriBranchAttention(io.ComfyNode):
                 widgets.widget(O2MAGConfig(), "first_layer"),
             ],
             outputs=[io.Model.Output(tooltip="Sample it at the trajectories' sigmas.")],
+            hidden=graph_checks.HIDDEN,
         )
 
     @classmethod
@@ -70,8 +71,8 @@ class TriBranchAttention(io.ComfyNode):
         first_layer: int,
     ) -> io.NodeOutput:
         config = O2MAGConfig().changed(warm_start=warm_start, first_layer=first_layer)
-        reference_mask = sockets.one_mask(reference_mask, "reference_mask")
-        target_mask = sockets.one_mask(target_mask, "target_mask")
+        reference_mask = graph_checks.window_mask(cls, reference_mask, "reference_mask")
+        target_mask = graph_checks.window_mask(cls, target_mask, "target_mask")
         reference_branch = triag.Branch(reference, Encoded.of(reference_prompt), reference_mask)
         normal_branch = triag.Branch(normal, Encoded.of(normal_prompt), target_mask)
         return io.NodeOutput(triag.patch(model, reference_branch, [normal_branch], config))
@@ -97,15 +98,14 @@ class DualAttentionEnhancement(io.ComfyNode):
                     multiline=True,
                     tooltip="The text of the sampler's positive prompt.",
                 ),
-                io.String.Input(
-                    "defect", default="crack", tooltip="The word or words in the prompt that name the defect."
-                ),
+                widgets.defect_word("The word or words in the prompt that name the defect."),
                 widgets.widget(O2MAGConfig(), "boost"),
                 widgets.widget(O2MAGConfig(), "temperature"),
                 widgets.widget(O2MAGConfig(), "boost_start", name="start"),
                 widgets.widget(O2MAGConfig(), "boost_end", name="end"),
             ],
             outputs=[io.Model.Output(tooltip="Works alone, or before or after Tri-Branch Attention.")],
+            hidden=graph_checks.HIDDEN,
         )
 
     @classmethod
@@ -123,5 +123,5 @@ class DualAttentionEnhancement(io.ComfyNode):
         end: float,
     ) -> io.NodeOutput:
         config = O2MAGConfig().changed(boost=boost, temperature=temperature, boost_start=start, boost_end=end)
-        mask = sockets.one_mask(target_mask, "target_mask")
+        mask = graph_checks.window_mask(cls, target_mask, "target_mask")
         return io.NodeOutput(dae.patch(model, [mask], word_positions(clip, prompt, defect), config))

@@ -3,19 +3,21 @@
 from typing import Any
 
 import numpy as np
+import torch
 from comfy_api.latest import io
 from torch import Tensor
 
 from ..core.comfy.model import Model
 from ..core.compositing.cut_paste import JitterConfig, SourcePatch
 from ..core.data.photos import Photo
-from ..core.data.sets import require_defect
 from ..core.methods.o2mag import inversion
 from ..core.methods.o2mag.config import PRESETS
 from ..core.methods.o2mag.equations.ddim import Trajectory
+from ..core.placement.outline import Outline
 from ..core.placement.raster import whole
 from ..core.placement.search import TargetMask
-from . import sockets, widgets
+from ..core.placement.spots import spots
+from . import origins, sockets, widgets
 from .ddim import trajectory_outputs
 
 _SEEDED = PRESETS["seeded"]
@@ -24,6 +26,9 @@ _SEEDED = PRESETS["seeded"]
 class CutAndPaste(io.ComfyNode):
     """This is the `paste` method as one stage, and it needs no model. The defect is turned and scaled to fit the target
     mask, and relit for the new surface. Use its image as it is, or let O2MAG redraw it through Seeded Start.
+
+    Each separate spot of the target mask gets a defect of its own. If the real photo shows several, that is the one
+    whose shape is most like the spot's.
     """
 
     @classmethod
@@ -57,12 +62,17 @@ class CutAndPaste(io.ComfyNode):
         **jitter: float,
     ) -> io.NodeOutput:
         real = sockets.one_image(defect_photo, "defect_photo")
-        real_mask = require_defect(sockets.one_mask(defect_mask, "defect_mask", real), "defect_mask")
-        good = sockets.one_image(photo, "photo")
-        target = TargetMask.in_place(sockets.one_mask(target_mask, "target_mask", good))
-        drawn = JitterConfig().changed(**jitter).draw(np.random.default_rng(seed))
-        patch = SourcePatch(Photo.exact(real), real_mask)
-        return io.NodeOutput(patch.pasted(Photo.exact(good), whole(good.shape[:2]), target, drawn)[None])
+        defects = spots(sockets.defect_mask(defect_mask, "defect_mask", real), "defect_mask")
+        likenesses = torch.stack([Outline(one).likeness for one in defects])
+        pixels = sockets.one_image(photo, "photo")
+        config = JitterConfig().changed(**jitter)
+        rng = np.random.default_rng(seed)
+        for spot in spots(sockets.defect_mask(target_mask, "target_mask", pixels), "target_mask"):
+            target = TargetMask.in_place(spot)
+            most_alike = (likenesses - target.outline.likeness).norm(dim=1).argmin()
+            patch = SourcePatch(Photo.exact(real), defects[most_alike])
+            pixels = patch.pasted(Photo.exact(pixels), whole(spot.shape), target, config.draw(rng))
+        return io.NodeOutput(origins.marked(pixels[None], origins.of_good(photo)))
 
 
 class SeededStart(io.ComfyNode):

@@ -14,7 +14,7 @@ from ..core.methods.o2mag import inversion
 from ..core.methods.o2mag.config import O2MAGConfig
 from ..core.methods.o2mag.equations.ddim import Trajectory
 from ..core.methods.o2mag.sampler import background_sampler
-from . import sockets, widgets
+from . import graph_checks, sockets, widgets
 
 
 def trajectory_outputs(model: Model, trajectory: Trajectory) -> io.NodeOutput:
@@ -76,9 +76,10 @@ class BackgroundSampler(io.ComfyNode):
                 sockets.guidance_input(),
             ],
             outputs=[io.Sampler.Output(tooltip="Use it with DisableNoise and DDIM Invert's sigmas and start latent.")],
+            hidden=graph_checks.HIDDEN,
         )
 
     @classmethod
     def execute(cls, normal: Trajectory, target_mask: Tensor, guidance: Sequence[Guide] = ()) -> io.NodeOutput:
-        mask = sockets.one_mask(target_mask, "target_mask")
+        mask = graph_checks.window_mask(cls, target_mask, "target_mask")
         return io.NodeOutput(background_sampler([normal], [mask], guidance))

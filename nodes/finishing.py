@@ -1,4 +1,4 @@
-"""Check Labels, Contact Sheet and Save Dataset, for samples that are in the graph."""
+"""Check Labels, Defect Strength, Contact Sheet and Save Dataset, for samples that are in the graph."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -14,15 +14,17 @@ from ..core.comfy.model import Vae
 from ..core.comfy.sampling import through_vae
 from ..core.compositing import check, verdict
 from ..core.compositing.cut_paste import SourcePatch
+from ..core.compositing.strength import Strength
 from ..core.data import memory, sheet
 from ..core.data.folders import DEFAULT_NAME
+from ..core.data.painting import require_no_backdrop
 from ..core.data.photos import Photo, is_grey, rgb
-from ..core.data.sets import DefectSet, checked, digest, require_defect
+from ..core.data.sets import DefectSet, checked, digest
 from ..core.data.writer import DatasetWriter, Export
 from ..core.errors import InputError
 from ..core.pipeline.job import JobSettings
 from ..core.pipeline.tally import Tally
-from . import sockets, widgets
+from . import origins, sockets, widgets
 
 
 def _inputs() -> list[io.Input]:
@@ -43,7 +45,7 @@ def _samples(images: Tensor, labels: Tensor, good_photos: Tensor) -> Iterator[tu
     good = list(good_photos.float().cpu())
     masks = sockets.mask_each(labels, "labels", images, may_be_empty=True)
     for turn, (image, label) in enumerate(zip(images.float().cpu(), masks, strict=True)):
-        yield image, label, check.origin(image, label, good, turn)
+        yield image, require_no_backdrop(label, f"Label {turn + 1}"), check.origin(image, label, good, turn)
 
 
 def _with_channels_of(good: Tensor, image: Tensor) -> Tensor:
@@ -59,8 +61,7 @@ def _reference_check(defect_photo: Tensor | None, defect_mask: Tensor | None) ->
     if defect_photo is None or defect_mask is None:
         raise InputError("The real defect needs both defect_photo and defect_mask. Connect both, or neither.")
     real = sockets.one_image(defect_photo, "defect_photo")
-    mask = sockets.one_mask(defect_mask, "defect_mask", real)
-    require_defect(mask, "The defect's mask")
+    mask = sockets.defect_mask(defect_mask, "defect_mask", real)
     photo = Photo.exact(real)
     return verdict.ReferenceCheck(photo, mask, SourcePatch(photo, mask).contrast)
 
@@ -113,6 +114,7 @@ class CheckLabels(io.ComfyNode):
         good = good_photos.float().cpu()
         untouched = cache(lambda number: None if vae is None else through_vae(vae, rgb(good[number])))
         kept = []
+        good_numbers = []
         tally = Tally()
         for image, label, number in _samples(images, labels, good):
             result = _with_channels_of(good[number], image)
@@ -121,14 +123,40 @@ class CheckLabels(io.ComfyNode):
                 tally.rejected[outcome] += 1
             else:
                 kept.append(outcome)
+                good_numbers.append(number)
         tally.count_resemblances((DEFAULT_NAME, one.resemblance) for one in kept if one.resemblance)
         kind = verdict.CheckKind.VISIBILITY if reference is None else verdict.CheckKind.REFERENCE
         report = f"Kept {len(kept)} of {len(images)}. {check.tally(tally.rejected)} {tally.findings(kind)}"
         if not kept:
             raise InputError(f"{report} Try another seed or mask, and check that these are the right good photos.")
-        pixels = torch.stack([one.pixels for one in kept])
+        pixels = origins.drawn_on(torch.stack([one.pixels for one in kept]), good_photos, good_numbers)
         masks = torch.stack([one.label for one in kept])
         return io.NodeOutput(pixels, masks.float(), report, ui=ui.PreviewText(report))
+
+
+class DefectStrength(io.ComfyNode):
+    """It works on finished samples from any method, so a new strength needs no new sampling. The labels stay right."""
+
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        help = "Each defect's difference from its good photo is multiplied by this. Below 1 makes it fainter."
+        return io.Schema(
+            node_id="FlawsmithDefectStrength",
+            display_name="Defect Strength",
+            category="Flawsmith/Finishing",
+            description="Makes drawn defects fainter or bolder.",
+            inputs=[*_inputs(), widgets.widget(Strength(), "max_strength", name="strength", help=help)],
+            outputs=[io.Image.Output(display_name="images", tooltip="They change only inside their labels.")],
+        )
+
+    @classmethod
+    def execute(cls, images: Tensor, labels: Tensor, good_photos: Tensor, strength: float) -> io.NodeOutput:
+        scaled = []
+        for image, label, number in _samples(images, labels, good_photos):
+            good = good_photos[number].float().cpu()
+            drawn = _with_channels_of(good, image)
+            scaled.append(torch.where(label[..., None], good.lerp(drawn, strength).clamp(0, 1), drawn))
+        return io.NodeOutput(origins.marked(torch.stack(scaled), origins.recorded(images)))
 
 
 class ContactSheet(io.ComfyNode):

@@ -1,19 +1,24 @@
 """Mask to Box, Focus on Defect and Paste Back."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 from comfy_api.latest import io
 from torch import Tensor
 
 from ..core.comfy.model import Model, Vae, cell_side, window_side
 from ..core.comfy.sampling import through_vae
-from ..core.compositing.check import refine_mask
+from ..core.compositing.check import Labelled, refine_mask
 from ..core.compositing.cut_paste import SourcePatch
 from ..core.compositing.cutout import Cutout, ModelOutput, target_window
 from ..core.compositing.focus import Window, resize, window_for, zoom_for
-from ..core.data.masks import bounding_box, box_of
+from ..core.data.masks import bounding_box, box_of, union
+from ..core.data.painting import require_no_backdrop
 from ..core.data.photos import Photo, rgb
 from ..core.errors import InputError
-from . import sockets, widgets
+from ..core.placement.spots import spots
+from . import graph_checks, origins, sockets, widgets
 from .sockets import Focus
 
 
@@ -26,14 +31,15 @@ class MaskToBox(io.ComfyNode):
             node_id="FlawsmithMaskToBox",
             display_name="Mask to Box",
             category="Flawsmith/Preparing",
-            description="The box round each mask: a scribble becomes a coarse mask for DriftRemover.",
+            description="The box round each spot of a mask: a scribble becomes a coarse mask for DriftRemover.",
             inputs=[io.Mask.Input("mask", tooltip="Any shape.")],
-            outputs=[io.Mask.Output(display_name="box", tooltip="The smallest upright box that holds it.")],
+            outputs=[io.Mask.Output(display_name="box", tooltip="The smallest upright box round each separate spot.")],
         )
 
     @classmethod
     def execute(cls, mask: Tensor) -> io.NodeOutput:
-        return io.NodeOutput(torch.stack([bounding_box(one) for one in sockets.masks_for(mask, "mask")]).float())
+        found = [require_no_backdrop(one, "mask") for one in sockets.masks_for(mask, "mask")]
+        return io.NodeOutput(torch.stack([union(map(bounding_box, spots(one, "mask"))) for one in found]).float())
 
 
 class FocusOnDefect(io.ComfyNode):
@@ -43,6 +49,9 @@ class FocusOnDefect(io.ComfyNode):
 
     Windows snap to a grid of a quarter of their side, so nearby masks share one. A window with a `match` zooms
     out if its mask is too wide for the real defect's zoom.
+
+    With a `match`, each separate spot of the mask gets a window of its own. The nodes after this one then run once for
+    each spot, and Paste Back puts them all into one photo.
     """
 
     @classmethod
@@ -73,10 +82,13 @@ class FocusOnDefect(io.ComfyNode):
                 ),
             ],
             outputs=[
-                io.Image.Output(display_name="image", tooltip="The window, for VAE Encode."),
-                io.Mask.Output(display_name="mask", tooltip="The mask in the window."),
-                sockets.WindowSocket.Output(display_name="window", tooltip="Where the window lies, for Paste Back."),
+                io.Image.Output(display_name="image", is_output_list=True, tooltip="The window, for VAE Encode."),
+                io.Mask.Output(display_name="mask", is_output_list=True, tooltip="The mask in the window."),
+                sockets.WindowSocket.Output(
+                    display_name="window", is_output_list=True, tooltip="Where the window lies, for Paste Back."
+                ),
             ],
+            hidden=graph_checks.HIDDEN,
         )
 
     @classmethod
@@ -92,15 +104,23 @@ class FocusOnDefect(io.ComfyNode):
         match: Focus | None = None,
     ) -> io.NodeOutput:
         pixels = sockets.one_image(photo, "photo")
-        mask = sockets.one_mask(mask, "mask", pixels)
+        mask = require_no_backdrop(sockets.one_mask(mask, "mask", pixels), "mask")
         if match is None:
-            own_zoom = zoom_for(mask, window_side(model, vae), cell_side(vae), focus=focus, factor=zoom)
-            window = window_for(mask, own_zoom)
+            parts = [mask]
+            windows = [
+                window_for(mask, zoom_for(mask, window_side(model, vae), cell_side(vae), focus=focus, factor=zoom))
+            ]
         else:
-            window = target_window(box_of(mask), (mask.shape[0], mask.shape[1]), match.window.zoom)
-        contrast = SourcePatch(Photo.exact(pixels), mask).contrast
-        focused = Focus(window, contrast, reference_contrast=match.contrast if match else 0.0)
-        return io.NodeOutput(window.crop(pixels)[None], sockets.mask(window.crop_mask(mask)), focused)
+            parts = spots(mask, "mask")
+            graph_checks.require_no_sweep_beside(cls, len(parts))
+            windows = [target_window(box_of(part), (mask.shape[0], mask.shape[1]), match.window.zoom) for part in parts]
+        reference_contrast = match.contrast if match else 0.0
+        focused = [
+            Focus(window, SourcePatch(Photo.exact(pixels), part).contrast, reference_contrast, part, part is parts[0])
+            for window, part in zip(windows, parts, strict=True)
+        ]
+        crops = [one.window.crop(pixels)[None] for one in focused]
+        return io.NodeOutput(crops, [sockets.mask(one.window.crop_mask(one.spot)) for one in focused], focused)
 
 
 class PasteBack(io.ComfyNode):
@@ -138,41 +158,62 @@ class PasteBack(io.ComfyNode):
                 ),
             ],
             outputs=[
-                io.Image.Output(display_name="image", tooltip="The photo with the defect."),
+                io.Image.Output(display_name="image", is_output_list=True, tooltip="The photo with the defect."),
                 io.Mask.Output(
-                    display_name="label", tooltip="What changed within the mask. Empty if no defect appeared."
+                    display_name="label",
+                    tooltip="What changed within the mask. Empty if no defect appeared.",
+                    is_output_list=True,
                 ),
             ],
+            is_input_list=True,
         )
 
     @classmethod
-    def execute(
-        cls,
-        photo: Tensor,
-        mask: Tensor,
-        window: Focus,
-        generated: Tensor,
-        vae: Vae | None = None,
-        label: Tensor | None = None,
-        pasted: Tensor | None = None,
-    ) -> io.NodeOutput:
-        good = _photo_of(window.window, photo, "photo")
-        cutout = Cutout(
-            window.window,
-            good,
-            sockets.one_mask(mask, "mask", good),
-            contrast=window.reference_contrast,
-            pasted=None if pasted is None else _photo_of(window.window, pasted, "pasted"),
-        )
-        untouched = cutout.window.crop(cutout.start)
-        if vae is not None:
-            untouched = through_vae(vae, untouched)
-        drawn = rgb(sockets.one_image(generated, "generated"))
-        if label is not None:
-            label = sockets.one_mask(label, "label", drawn, may_be_empty=True)
-        output = ModelOutput(resize(drawn, cutout.window.zoom.size), untouched, label)
-        sample = refine_mask(good, *cutout.blend(output))
-        return io.NodeOutput(sample.pixels[None], sockets.mask(sample.label))
+    def execute(cls, **inputs: Sequence[Any]) -> io.NodeOutput:
+        images: list[Tensor] = []
+        labels: list[Tensor] = []
+        for run in range(max(map(len, inputs.values()))):
+            # ComfyUI pairs lists off in this way for a node that takes one item at a time.
+            one = {name: values[min(run, len(values) - 1)] for name, values in inputs.items()}
+            pixels, label = _pasted_back(**one)
+            if not one["window"].is_first:
+                pixels = torch.where(label[..., None], pixels, images.pop()[0])
+                label = label | labels.pop()
+            images.append(origins.marked(pixels[None], origins.of_good(one["photo"])))
+            labels.append(label)
+        return io.NodeOutput(images, [sockets.mask(label) for label in labels])
+
+
+def _pasted_back(
+    *,
+    photo: Tensor,
+    mask: Tensor,
+    window: Focus,
+    generated: Tensor,
+    vae: Vae | None = None,
+    label: Tensor | None = None,
+    pasted: Tensor | None = None,
+) -> Labelled:
+    """The photo with one generated window in it."""
+    good = _photo_of(window.window, photo, "photo")
+    target = sockets.one_mask(mask, "mask", good) & window.spot
+    if not target.any():
+        raise InputError("mask lies elsewhere than the window's. Connect the mask that Focus on Defect was given.")
+    cutout = Cutout(
+        window.window,
+        good,
+        target,
+        contrast=window.reference_contrast,
+        pasted=None if pasted is None else _photo_of(window.window, pasted, "pasted"),
+    )
+    untouched = cutout.window.crop(cutout.start)
+    if vae is not None:
+        untouched = through_vae(vae, untouched)
+    drawn = rgb(sockets.one_image(generated, "generated"))
+    if label is not None:
+        label = sockets.one_mask(label, "label", drawn, may_be_empty=True)
+    output = ModelOutput(resize(drawn, cutout.window.zoom.size), untouched, label)
+    return refine_mask(good, *cutout.blend(output))
 
 
 def _photo_of(window: Window, images: Tensor, name: str) -> Tensor:

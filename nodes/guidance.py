@@ -18,7 +18,7 @@ from ..core.methods.driftremover import guidance as guides
 from ..core.methods.driftremover.config import DriftRemoverConfig
 from ..core.methods.driftremover.sampler import guided_sampler
 from ..core.pipeline.job import JobSettings
-from . import sockets, widgets
+from . import graph_checks, sockets, widgets
 
 _PAPER = DriftRemoverConfig()
 _WHITE = 255  # the paper gives AAR's threshold as a grey level, and so does its widget
@@ -43,7 +43,7 @@ class AttentionRefinement(io.ComfyNode):
             description="In the early steps, gathers the defect token's attention on the part, inside the coarse mask.",
             inputs=[
                 sockets.clip_input(),
-                io.String.Input("defect", default="crack", tooltip="The defect's token or word, alone."),
+                widgets.defect_word("The defect's token or word, alone."),
                 widgets.widget(JobSettings(), "object", name="good", help="The good part's token or word, alone."),
                 *widgets.all_widgets(_PAPER.aar),
                 widgets.widget(
@@ -93,12 +93,14 @@ class PatternOptimization(io.ComfyNode):
                 sockets.guidance_input(),
             ],
             outputs=[_guidance_output()],
+            hidden=graph_checks.HIDDEN,
         )
 
     @classmethod
     def execute(
         cls, *, real: dict[str, Any], real_masks: Tensor, guidance: Sequence[Guide] = (), **descent: Any
     ) -> io.NodeOutput:
+        graph_checks.require_window_mask(cls, "real_masks")
         latents = real["samples"].float().cpu()
         masks = sockets.masks_for(real_masks, "real_masks")
         if len(masks) != len(latents):
@@ -130,10 +132,12 @@ class GuidedSampler(io.ComfyNode):
                 io.Sampler.Output(tooltip="Use it with RandomNoise. The paper's sigmas are 20 steps of ddim_uniform."),
                 io.Latent.Output(display_name="start_latent", tooltip="An empty latent of the image's size."),
             ],
+            hidden=graph_checks.HIDDEN,
         )
 
     @classmethod
     def execute(cls, vae: Vae, image: Tensor, coarse_mask: Tensor, guidance: Sequence[Guide] = ()) -> io.NodeOutput:
         pixels = rgb(sockets.one_image(image, "image"))
+        graph_checks.require_window_mask(cls, "coarse_mask")
         good = MaskedLatents.encode(vae, pixels[None], sockets.one_mask(coarse_mask, "coarse_mask", pixels)[None])
         return io.NodeOutput(guided_sampler(good, guidance), {"samples": torch.zeros_like(good.latents)})

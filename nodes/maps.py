@@ -13,7 +13,7 @@ from ..core.diffusion.maps import PAPER_FACTORS
 from ..core.methods.attention_pictures import attention_pictures
 from ..core.methods.driftremover.label import attention_labels
 from ..core.settings import FRACTION_HELP
-from . import sockets
+from . import graph_checks, sockets
 
 RESOLUTIONS = {
     "1/2 and 1/4": PAPER_FACTORS,
@@ -100,12 +100,13 @@ class AttentionToMask(io.ComfyNode):
                     tooltip="Where the soft map is cut. 0 chooses it by Otsu's method.",
                 ),
                 io.String.Input("word", default="", tooltip="Which word, if several were captured."),
-                io.Mask.Input("coarse_mask", optional=True, tooltip="The label stays inside it."),
+                io.Mask.Input("coarse_mask", optional=True, tooltip="On the sampled window. The label stays inside."),
             ],
             outputs=[
                 io.Mask.Output(display_name="label", tooltip="0 or 1. Empty if the word pointed nowhere."),
                 io.Mask.Output(display_name="soft_map", tooltip="The attention, scaled from 0 to 1."),
             ],
+            hidden=graph_checks.HIDDEN,
         )
 
     @classmethod
@@ -113,9 +114,13 @@ class AttentionToMask(io.ComfyNode):
         cls, latent: dict[str, Any], resolutions: str, threshold: float, word: str, coarse_mask: Tensor | None = None
     ) -> io.NodeOutput:
         samples = latent["samples"]
-        coarse = None if coarse_mask is None else sockets.one_mask(coarse_mask, "coarse_mask")
+        captured = capture.captured(samples, word.strip())
+        coarse = None if coarse_mask is None else graph_checks.window_mask(cls, coarse_mask, "coarse_mask")
+        is_larger = coarse is not None and min(coarse.shape) // captured.cell > min(samples.shape[2:])
+        if is_larger and graph_checks.zooms(graph_checks.wiring(cls)[0]):
+            raise graph_checks.full_size_error("coarse_mask")
         labels, soft = attention_labels(
-            capture.captured(samples, word.strip()),
+            captured,
             samples.shape[2:],
             coarse,
             factors=RESOLUTIONS[resolutions],

@@ -1,5 +1,6 @@
 """How Synthesize Defects and Generate Dataset choose a method, and the Settings node that each method gets."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -9,9 +10,9 @@ from ..core.comfy.model import Checkpoint
 from ..core.errors import InputError
 from ..core.methods import DEFAULT_METHOD, METHODS, method_named
 from ..core.methods.choices import METHOD_HELP, PRESET_HELP, PRESET_NAMES
-from ..core.methods.interface import AUTO, PAPER, Method
+from ..core.methods.interface import AUTO, PAPER, Method, ModelKind
 from ..core.settings import Option
-from . import widgets
+from . import sockets, widgets
 
 SettingsSocket = io.Custom("FLAWSMITH_SETTINGS")
 
@@ -22,11 +23,29 @@ _STEP_COUNTS: dict[str, Option] = {
         _OPTIONS["steps"], default=0, minimum=0, help="The number of sampling steps. 0 takes the preset's number."
     ),
     "ago_steps": replace(
-        _OPTIONS["ago_steps"], help=f"{_OPTIONS['ago_steps'].help} It does not add AGO to a preset that has none."
+        _OPTIONS["ago_steps"],
+        help=f"{_OPTIONS['ago_steps'].help} Left at {_OPTIONS['ago_steps'].default}, it takes the preset's number, "
+        "which may be 0.",
     ),
     "token_steps": _OPTIONS["token_steps"],
 }
 """The settings that the one-step nodes show themselves. All others come from a Settings node."""
+
+
+class ChoosesMethod(io.ComfyNode):
+    """A node with `checkpoint_inputs`, which asks for them only if its method uses a model."""
+
+    @classmethod
+    def check_lazy_status(
+        cls, method: str = DEFAULT_METHOD, settings: Method[Any] | None = None, **inputs: object
+    ) -> list[str]:
+        if (settings or method_named(method)).model is ModelKind.NONE:
+            return []
+        return [name for name in Checkpoint._fields if name in inputs]
+
+
+def checkpoint_inputs() -> list[io.Input]:
+    return sockets.checkpoint_inputs(lazy=True)
 
 
 def method_widget(*, optional: bool = False) -> io.Input:
@@ -67,13 +86,21 @@ def chosen_method(
         _require_no_conflict(settings, method, preset)
         chosen = settings
     present = chosen.config.options()
-    changes = {}
-    for name, count in step_counts.items():
-        # A widget always has a value, so it is taken as a wish only if it was changed and its stage will run.
-        stage_runs = name in present and present[name].default > 0
-        if stage_runs and count != _STEP_COUNTS[name].default:
-            changes[name] = count
-    return chosen.changed(**changes)
+    return chosen.changed(**{name: count for name, count in _wishes(step_counts).items() if name in present})
+
+
+def described(chosen: Method[Any], **choice: Any) -> str:
+    """Say which step counts a method runs with, and which of the changed ones in `choice` it has no use for."""
+    present = chosen.config.options()
+    counts = ", ".join(f"{name} {present[name].default}" for name in _STEP_COUNTS if name in present)
+    text = f"Drawn by {chosen.title}, with {counts}." if counts else f"Drawn by {chosen.title}."
+    idle = [name for name in _wishes(choice) if name not in present]
+    return f"{text} It has no use for {' or '.join(idle)}." if idle else text
+
+
+def _wishes(inputs: Mapping[str, Any]) -> dict[str, int]:
+    """A widget always has a value, so a step count is taken as a wish only if it was changed."""
+    return {name: inputs[name] for name, one in _STEP_COUNTS.items() if inputs.get(name, one.default) != one.default}
 
 
 def _require_no_conflict(settings: Method[Any], method: str, preset: str) -> None:

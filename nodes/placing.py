@@ -1,23 +1,37 @@
 """Place Defects and Augment Photos. Each adds its settings to a set, and shows what they do."""
 
-from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
-from comfy_api.latest import io, ui
+from comfy_api.latest import io
 from torch import Tensor
 
 from ..core.data import memory
 from ..core.data.augment import Augmentation
+from ..core.data.photos import Photo
+from ..core.data.sets import GoodPhoto
 from ..core.data.sheet import placements
 from ..core.placement.config import Placement
 from ..core.placement.pieces import separated
 from ..core.placement.planner import Planner
-from . import sockets, widgets
+from ..core.settings import Option
+from . import origins, results, sockets, widgets
 from .sockets import ConfiguredSet
 
 _SHOWN = 8
+
+
+def _moved_copy(good: GoodPhoto, moved: Photo) -> Tensor:
+    """An IMAGE of a good photo after its move, which Save Dataset will keep on the side of the photo itself."""
+    return origins.marked(sockets.image(moved), origins.of_good(sockets.image(good.read())))
+
+
+def _added(earlier: Option, value: float) -> float:
+    """One setting of two augmentations in a row, as far as its range goes."""
+    if earlier.maximum is None:
+        return earlier.default or value
+    return min(earlier.default + value, earlier.maximum)
 
 
 class PlaceDefects(io.ComfyNode):
@@ -69,22 +83,27 @@ class PlaceDefects(io.ComfyNode):
         placed = defect_set.with_inputs(good=good, shapes=shapes).with_settings(**placement)
         references = separated(placed.inputs)
         planner = Planner(references, placed.settings.placement, placed.settings.augmentation, seed=seed)
-        plans = planner.examples(_SHOWN)
-        first = next(plans)
-        defect_photo, defect_mask = references.defects[first.key.defect][first.targets[0].reference].read()
-        preview = placements((plan.photo, plan.mask()) for plan in chain([first], plans))
+        plans = list(planner.examples(max(_SHOWN, len(references.defects))))
+        example = plans[seed % len(plans)]
+        defect_photo, defect_mask = references.defects[example.key.defect][example.targets[0].reference].read()
+        preview = placements((plan.photo, plan.mask()) for plan in plans[:_SHOWN])
+        text = f"The example is {example.key.defect} on {references.good[example.good].name}."
+        if lost := defect_set.settings.placement.differences(Placement()):
+            text += f" This node replaces the settings of the Place Defects before it: {lost}."
         return io.NodeOutput(
             placed,
-            sockets.image(first.photo),
-            sockets.mask(first.mask()),
+            _moved_copy(references.good[example.good], example.photo),
+            sockets.mask(example.mask()),
             sockets.image(defect_photo),
             sockets.mask(defect_mask),
-            ui=ui.PreviewImage(sockets.image(preview)),
+            ui=results.shown(text, picture=sockets.image(preview)),
         )
 
 
 class AugmentPhotos(io.ComfyNode):
-    """Switch on only [moves](placing.md#augmenting) that real photos from your line could show."""
+    """Switch on only [moves](placing.md#augmenting) that real photos from your line could show. In a chain of
+    these nodes, every flip that is on stays on, and the shifts and the turns add up.
+    """
 
     @classmethod
     def define_schema(cls) -> io.Schema:
@@ -100,7 +119,7 @@ class AugmentPhotos(io.ComfyNode):
             ],
             outputs=[
                 sockets.set_output(),
-                io.Image.Output(display_name="good_photo", tooltip="An example: the first good photo, moved."),
+                io.Image.Output(display_name="good_photo", tooltip="An example: one good photo, moved."),
                 io.Mask.Output(
                     display_name="allowed", tooltip="Its allowed region or, with none, its frame, moved too."
                 ),
@@ -109,11 +128,13 @@ class AugmentPhotos(io.ComfyNode):
 
     @classmethod
     def execute(cls, *, defect_set: ConfiguredSet, seed: int, **augmentation: Any) -> io.NodeOutput:
-        augmented = defect_set.with_settings(**augmentation)
+        earlier = defect_set.settings.augmentation.options()
+        both = {name: _added(earlier[name], value) for name, value in augmentation.items()}
+        augmented = defect_set.with_settings(**both)
         move = augmented.settings.augmentation.draw(np.random.default_rng(seed))
-        good = defect_set.inputs.good[0]
+        good = defect_set.inputs.good[seed % len(defect_set.inputs.good)]
         photo = good.read()
         allowed = good.allowed_on(photo)
         if allowed is None:
             allowed = torch.ones(photo.size, dtype=torch.bool)
-        return io.NodeOutput(augmented, sockets.image(move.photo(photo)), sockets.mask(move.mask(allowed)))
+        return io.NodeOutput(augmented, _moved_copy(good, move.photo(photo)), sockets.mask(move.mask(allowed)))

@@ -6,7 +6,7 @@ from typing import Any
 
 from comfy_api.latest import io, ui
 
-from ..core.comfy import directories, prompt_files
+from ..core.comfy import directories, prompt_files, saved
 from ..core.comfy.model import Conditioning, Model
 from ..core.comfy.progress import in_editor
 from ..core.errors import InputError
@@ -64,17 +64,20 @@ class OptimizePrompt(io.ComfyNode):
         return io.NodeOutput(optimised)
 
 
-def _name_input() -> io.Input:
-    return io.String.Input(
-        "name", default="flawsmith/prompt", tooltip="The file's name, within ComfyUI's output folder."
-    )
-
-
 def _file(name: str) -> Path:
     """Resolve a prompt's name to its file. Both are checked, since the file may be a link."""
     root = directories.output_folder()
-    stem = directories.subfolder(root, name.strip().removesuffix(prompt_files.SUFFIX))
-    return directories.subfolder(root, f"{stem.relative_to(root)}{prompt_files.SUFFIX}")
+    stem = directories.subfolder(root, name.strip().removesuffix(saved.SUFFIX))
+    return directories.subfolder(root, f"{stem.relative_to(root)}{saved.SUFFIX}")
+
+
+def _meant(name: str) -> Path:
+    """The file that Load Prompt reads for a name."""
+    return _file(saved.meant(name, prompt_files.listed(directories.output_folder())) or name)
+
+
+def _shown(file: Path) -> str:
+    return file.relative_to(directories.output_folder()).as_posix()
 
 
 class SavePrompt(io.ComfyNode):
@@ -87,19 +90,33 @@ class SavePrompt(io.ComfyNode):
             display_name="Save Prompt",
             category="Flawsmith/O2MAG",
             description="Saves an optimised prompt, to share it or to use it without its photo.",
-            inputs=[io.Conditioning.Input("positive", tooltip="From Optimize Prompt (AGO)."), _name_input()],
+            inputs=[
+                io.Conditioning.Input("positive", tooltip="From Optimize Prompt (AGO)."),
+                io.String.Input(
+                    "name", default="flawsmith/prompt", tooltip="The file's name, within ComfyUI's output folder."
+                ),
+            ],
             outputs=[io.String.Output(display_name="name", tooltip="The name that it got, for Load Prompt.")],
             is_output_node=True,
         )
 
     @classmethod
+    def fingerprint_inputs(cls, **_: object) -> float:
+        """Always run, since the file may have been deleted."""
+        return float("nan")
+
+    @classmethod
     def execute(cls, positive: Conditioning, name: str) -> io.NodeOutput:
-        saved = prompt_files.write(positive, _file(name)).relative_to(directories.output_folder()).as_posix()
-        return io.NodeOutput(saved, ui=ui.PreviewText(saved))
+        written = _shown(prompt_files.write(positive, _file(name)))
+        return io.NodeOutput(written, ui=ui.PreviewText(f"Saved as {written}."))
 
 
-class LoadPrompt(io.ComfyNode):
-    """Use it with the checkpoint that it was optimised on, and give DAE the text that it started from."""
+class LoadPrompt(widgets.PicksSavedFile):
+    """Use it with the checkpoint that it was optimised on, and give DAE the text that it started from.
+
+    The list has the newest prompt first, and the R key refreshes it. Through the API, a name without `.safetensors`
+    stands for the last prompt that was saved under it.
+    """
 
     @classmethod
     def define_schema(cls) -> io.Schema:
@@ -108,17 +125,25 @@ class LoadPrompt(io.ComfyNode):
             display_name="Load Prompt",
             category="Flawsmith/O2MAG",
             description="Loads a prompt that Save Prompt wrote, in place of Optimize Prompt (AGO).",
-            inputs=[_name_input()],
+            inputs=[
+                io.Combo.Input(
+                    "name",
+                    options=prompt_files.listed(directories.output_folder()),
+                    tooltip="A prompt in ComfyUI's output folder. The newest is first.",
+                )
+            ],
             outputs=[io.Conditioning.Output(display_name="positive", tooltip="For the sampler's positive input only.")],
         )
 
     @classmethod
-    def fingerprint_inputs(cls, name: str | None) -> float:
+    def fingerprint_inputs(cls, name: str | None) -> object:
         """Run again when the file changes. A linked name arrives as None, and then the node always runs."""
         with suppress(InputError, OSError):
-            return _file(name or "").stat().st_mtime
+            file = _meant(name or "")
+            return str(file), file.stat().st_mtime
         return float("nan")
 
     @classmethod
     def execute(cls, name: str) -> io.NodeOutput:
-        return io.NodeOutput(prompt_files.read(_file(name)))
+        file = _meant(name)
+        return io.NodeOutput(prompt_files.read(file), ui=ui.PreviewText(f"Loaded {_shown(file)}."))

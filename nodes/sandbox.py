@@ -8,7 +8,7 @@ from ..core.data import samples
 
 
 class SandboxLoader(io.ComfyNode):
-    """Connect [it](sandbox.md) in place of Load Checkpoint in any Flawsmith workflow."""
+    """Load Model gives [the same model](sandbox.md), and the editor's menus offer only that node."""
 
     @classmethod
     def define_schema(cls) -> io.Schema:
@@ -27,6 +27,7 @@ class SandboxLoader(io.ComfyNode):
                 io.Clip.Output(tooltip="Knows a few dozen words for materials and defects."),
                 io.Vae.Output(tooltip="4 x 4 pixels to a latent cell."),
             ],
+            is_deprecated=True,
         )
 
     @classmethod

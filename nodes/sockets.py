@@ -10,8 +10,9 @@ from torch import Tensor
 from ..core.comfy.model import Checkpoint, Clip, Model, Vae
 from ..core.compositing.focus import Window
 from ..core.data import masks, memory
+from ..core.data.painting import require_no_backdrop
 from ..core.data.photos import Photo, rgb
-from ..core.data.sets import DefectSet, GoodPhoto, checked
+from ..core.data.sets import DefectSet, GoodPhoto, checked, require_defect
 from ..core.errors import InputError
 from ..core.pipeline.job import JobSettings
 
@@ -41,29 +42,32 @@ class Focus:
 
     `contrast` is that of whatever lies under the window's own mask.
     `reference_contrast` is the real defect's, if this window was matched to a real defect's window.
+    `spot` is the part of the photo's mask that this window is for, and `is_first` says that it is the first such part.
     """
 
     window: Window
     contrast: float
     reference_contrast: float
+    spot: Tensor
+    is_first: bool
 
 
-def model_input(*, optional: bool = False) -> io.Input:
+def model_input(**options: bool) -> io.Input:
     tooltip = "SD 1.5, SDXL or the sandbox model. O2MAG cannot use an inpainting one."
-    return io.Model.Input("model", optional=optional, tooltip=tooltip)
+    return io.Model.Input("model", tooltip=tooltip, **options)
 
 
-def clip_input(*, optional: bool = False) -> io.Input:
-    return io.Clip.Input("clip", optional=optional, tooltip="The model's text encoder.")
+def clip_input(**options: bool) -> io.Input:
+    return io.Clip.Input("clip", tooltip="The model's text encoder.", **options)
 
 
-def vae_input(*, optional: bool = False) -> io.Input:
-    return io.Vae.Input("vae", optional=optional, tooltip="The model's VAE.")
+def vae_input(**options: bool) -> io.Input:
+    return io.Vae.Input("vae", tooltip="The model's VAE.", **options)
 
 
-def checkpoint_inputs() -> list[io.Input]:
+def checkpoint_inputs(*, lazy: bool = False) -> list[io.Input]:
     """The three sockets of a node whose method may need no model."""
-    return [model_input(optional=True), clip_input(optional=True), vae_input(optional=True)]
+    return [socket(optional=True, lazy=lazy) for socket in (model_input, clip_input, vae_input)]
 
 
 def checkpoint(model: Model | None, clip: Clip | None, vae: Vae | None) -> Checkpoint | None:
@@ -119,7 +123,7 @@ def masks_for(mask: Tensor, name: str, photo: Tensor | None = None, *, may_be_em
     found = []
     for values in mask.reshape(-1, *mask.shape[-2:]).float().cpu():
         if values.any():
-            binary = masks.binarise(values, name)
+            binary = masks.binarise(masks._soft_mask(Photo.of(values[..., None]), name), name)
             found.append(binary if photo is None else masks.fit(binary, photo.shape[:2], name))
         elif may_be_empty:
             size = values.shape if photo is None else photo.shape[:2]
@@ -127,7 +131,7 @@ def masks_for(mask: Tensor, name: str, photo: Tensor | None = None, *, may_be_em
         else:
             raise InputError(
                 f"{name} is empty. Paint a mask in the mask editor, or read a black-and-white file with "
-                "Load Image (as Mask) on its red channel: Load Image's own mask is only the file's transparency."
+                "Load Mask: Load Image's own mask is only the file's transparency."
             )
     return found
 
@@ -149,6 +153,21 @@ def mask_each(
     if len(found) != len(images):
         raise InputError(f"There are {len(images)} photos and {len(found)} masks in {name}. Give each photo its own.")
     return found
+
+
+def defect_mask(mask: Tensor, name: str, photo: Tensor) -> Tensor:
+    """Return the mask of a defect on one photo, or of the place for one."""
+    return as_defect(one_mask(mask, name, photo), name)
+
+
+def defect_masks(mask: Tensor, name: str, photos: Tensor) -> list[Tensor]:
+    """Return the mask of each photo's defect."""
+    return [as_defect(one, name) for one in mask_each(mask, name, photos, shared=False)]
+
+
+def as_defect(mask: Tensor, name: str) -> Tensor:
+    """Return the mask, unless it marks nearly the whole photo or the part's backdrop."""
+    return require_no_backdrop(require_defect(mask, name), name)
 
 
 def within(good: Sequence[GoodPhoto], allowed: Tensor | None) -> Sequence[GoodPhoto]:

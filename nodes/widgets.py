@@ -9,6 +9,8 @@ from ..core.data.writer import Export
 from ..core.pipeline.job import JobSettings
 from ..core.settings import Option, Settings
 
+_DATASET = "flawsmith/dataset"
+
 
 def widget(settings: Settings, setting: str, *, optional: bool = False, **changes: Any) -> io.Input:
     """The widget of one setting. `changes` replace fields of its `Option`, such as its `name` on this node."""
@@ -38,10 +40,18 @@ def from_option(option: Option, *, optional: bool = False, **more: Any) -> io.In
     return io.Float.Input(option.name, min=option.minimum, max=option.maximum, step=option.step, **common)
 
 
-def seed(help: str | None = None, *, changes_itself: bool = True) -> io.Input:
-    """A seed. One that `changes_itself` has the editor's control for choosing another after each run."""
+def seed(help: str | None = None, *, changes_itself: bool = True, varies: bool = False) -> io.Input:
+    """A seed. One that `changes_itself` has the editor's control for choosing another after each run.
+
+    That control starts on "fixed", so that long work stays cached, unless each run is meant to be one that `varies`.
+    """
     option = JobSettings().options()["seed"]
-    return from_option(replace(option, help=help or option.help), control_after_generate=changes_itself)
+    control = changes_itself and (varies or "fixed")
+    return from_option(replace(option, help=help or option.help), control_after_generate=control)
+
+
+def defect_word(help: str = "A word or two for the defect.") -> io.Input:
+    return io.String.Input("defect", default="crack", tooltip=help)
 
 
 def focus() -> io.Input:
@@ -60,12 +70,19 @@ def strength() -> list[io.Input]:
     return optional_widgets(JobSettings(), "min_strength", "max_strength")
 
 
-def dataset_folder() -> io.Input:
-    return io.String.Input(
-        "folder", default="flawsmith/dataset", tooltip="The dataset's folder, within ComfyUI's output folder."
-    )
+def dataset_folder(default: str = _DATASET) -> io.Input:
+    return io.String.Input("folder", default=default, tooltip="The dataset's folder, within ComfyUI's output folder.")
 
 
-def export() -> list[io.Input]:
+def export(folder: str = _DATASET) -> list[io.Input]:
     """The widgets of a node that writes a dataset."""
-    return [dataset_folder(), widget(Export(), "format"), widget(Export(), "validation"), object_word()]
+    return [dataset_folder(folder), widget(Export(), "format"), widget(Export(), "validation"), object_word()]
+
+
+class PicksSavedFile(io.ComfyNode):
+    """A node whose `name` widget lists saved files."""
+
+    @classmethod
+    def validate_inputs(cls, name: str | None, input_types: object) -> bool:
+        """Let through a name that is linked or is not in the list. It may be saved in this very run."""
+        return True

@@ -25,14 +25,14 @@ def base(request, tmp_path_factory):
         file.unlink()
 
 
-@pytest.mark.parametrize("name", ["o2mag_one_node.json", "o2mag_stage_by_stage.json", "driftremover.json"])
+@pytest.mark.parametrize(
+    "name", ["defect_o2mag_one_node.json", "defect_o2mag_stage_by_stage.json", "defect_driftremover.json"]
+)
 def test_full_size(base, name):
     with serving(base) as server:
-        prompt = set_inputs(server.prompt_from(name), steps=4, ago_steps=2, repeats=1, count=1)
-        if name == "o2mag_one_node.json":
+        prompt = set_inputs(server.prompt_from(name), steps=4, value=4, ago_steps=2, repeats=1, count=1)
+        if name == "defect_o2mag_one_node.json":
             set_inputs(prompt, check_labels=False)  # random weights draw noise, which the check would reject
-        if name == "driftremover.json":
-            set_inputs(prompt, ckpt_name=INPAINTING_FILES[0])
         for node in prompt.values():
             if steps := {"FlawsmithOptimizePrompt": 2, "FlawsmithLearnDefectToken": 1}.get(node["class_type"]):
                 node["inputs"]["steps"] = steps

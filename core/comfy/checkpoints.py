@@ -1,4 +1,4 @@
-"""Finding and loading the checkpoint that the command line names."""
+"""Finding and loading the checkpoint that the command line or Load Model names."""
 
 from pathlib import Path
 
@@ -10,9 +10,16 @@ from ..errors import InputError
 from . import sandbox
 from .model import Checkpoint
 
+SD15, SANDBOX = "sd15", "sandbox"
 SD15_REPOSITORY = "stable-diffusion-v1-5/stable-diffusion-v1-5"
 SD15_FILES = ("v1-5-pruned-emaonly.safetensors", "v1-5-pruned-emaonly-fp16.safetensors", "v1-5-pruned.safetensors")
 INPAINTING_FILES = ("sd-v1-5-inpainting.safetensors", "sd-v1-5-inpainting-fp16.safetensors")
+
+
+def names() -> list[str]:
+    """List what `load` takes by name. Checkpoints in other formats are pickles, and are left out."""
+    files = folder_paths.get_filename_list("checkpoints")
+    return [SD15, SANDBOX, *(file for file in files if file.lower().endswith(".safetensors"))]
 
 
 def load(name: str, *, inpainting: bool = False) -> Checkpoint:
@@ -20,7 +27,7 @@ def load(name: str, *, inpainting: bool = False) -> Checkpoint:
 
     The first two also have an inpainting form, which `inpainting` asks for.
     """
-    if name == "sandbox":
+    if name == SANDBOX:
         return sandbox.load(inpainting=inpainting)
     file = locate(name, inpainting=inpainting)
     try:
@@ -37,7 +44,7 @@ def load(name: str, *, inpainting: bool = False) -> Checkpoint:
 
 def locate(name: str, *, inpainting: bool = False) -> Path:
     """Find a checkpoint's file. SD 1.5 is downloaded if the user does not have it."""
-    if name == "sd15":
+    if name == SD15:
         candidates = INPAINTING_FILES + SD15_FILES if inpainting else SD15_FILES
         return _first_installed(candidates) or _download_sd15()
     file = Path(name) if Path(name).is_file() else folder_paths.get_full_path("checkpoints", name)
@@ -63,6 +70,6 @@ def _download_sd15() -> Path:
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
             f"SD 1.5 is not among ComfyUI's checkpoints, and downloading it from Hugging Face failed ({reason}). "
-            f"Put {SD15_FILES[0]} in ComfyUI's models/checkpoints, or pass --checkpoint FILE. "
-            "To try Flawsmith without it, pass --method paste or --checkpoint sandbox."
+            f"Put {SD15_FILES[0]} in ComfyUI's models/checkpoints, or choose another checkpoint. "
+            "To try Flawsmith without it, choose the method paste or the checkpoint sandbox."
         ) from error

@@ -18,6 +18,21 @@ def output_folder() -> Path:
     return Path(folder_paths.get_output_directory()).resolve()
 
 
+def pictures() -> list[str]:
+    """List the images that lie directly in the input folder."""
+    files = [file.name for file in input_folder().iterdir() if file.is_file()]
+    return sorted(folder_paths.filter_files_content_types(files, ["image"]))
+
+
+def picture(text: str) -> Path:
+    """Return the file that an image widget names. Its text may end in the name of another of ComfyUI's folders."""
+    name, root = folder_paths.annotated_filepath(text)
+    file = subfolder(Path(root).resolve() if root else input_folder(), name)
+    if not file.is_file():
+        raise InputError(f"There is no picture {name!r}. Upload it, or choose another from the list.")
+    return file
+
+
 def subfolder(root: Path, text: str) -> Path:
     """Return the folder below `root` that `text` names, and raise if that is `root` itself or lies outside it.
 

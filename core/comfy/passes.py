@@ -1,6 +1,6 @@
 """Loads and evaluates the UNet directly, for the passes that Flawsmith runs outside a sampler's batch."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -79,15 +79,27 @@ def loaded(
         model.cleanup()
 
 
+def require_own_prompts(model: BaseModel, prompts: Iterable[Sequence[Options] | None]) -> None:
+    """Refuse a sampler's prompts unless all were encoded for this kind of model."""
+    for prompt in prompts:
+        for entry in prompt or ():
+            _require_width(model, entry["cross_attn"])
+
+
+def _require_width(model: BaseModel, context: Tensor) -> None:
+    if context.shape[2] != model.model_config.unet_config["context_dim"]:
+        raise InputError(
+            "The prompt was encoded for another kind of model. Use the CLIP of the model's own checkpoint, and a "
+            "saved prompt only with the checkpoint that it was optimised on."
+        )
+
+
 def denoise(
     model: BaseModel, x: Tensor, sigma: Tensor, prompts: Encoded, options: Options, concat: Tensor | None = None
 ) -> Tensor:
     """Return the predicted clean latent, with one row for each prompt. An `x` of one row is shared by all of them."""
-    rows, _, width = prompts.context.shape
-    if width != model.model_config.unet_config["context_dim"]:
-        raise InputError(
-            "The prompt was encoded for another kind of model. Use the CLIP of the model's own checkpoint."
-        )
+    _require_width(model, prompts.context)
+    rows = len(prompts.context)
     sigmas = sigma.to(x.device).flatten()[: len(x)].expand(rows)
     x = x.expand(rows, -1, -1, -1)
     inputs = {"c_concat": concat, "c_crossattn": prompts.context, "y": prompts.vector(model, x)}

@@ -14,7 +14,7 @@ from torch import Tensor
 from ..diffusion.attention import attend
 from ..errors import InputError
 from .model import Layer, Model
-from .passes import Options, back_end
+from .passes import Options, back_end, require_own_prompts
 from .prompt import Encoded
 
 Patch = Callable[[Tensor, Tensor, Tensor, Options], Tensor]
@@ -45,6 +45,7 @@ def _note_positive(
     executor: Callable[..., Tensor], guider: Any, sigmas: Tensor, extra_args: Options, *args: Any, **kwargs: Any
 ) -> Tensor:
     """Record which entries are the positive prompt's. Only the guider knows: some evaluate it first, and some last."""
+    require_own_prompts(guider.inner_model, guider.conds.values())
     ids = frozenset(entry["uuid"] for entry in guider.conds.get("positive") or ())
     extra_args["model_options"]["transformer_options"][_POSITIVE] = ids
     return executor(guider, sigmas, extra_args, *args, **kwargs)

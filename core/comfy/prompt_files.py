@@ -7,17 +7,18 @@ from safetensors.torch import load, save
 
 from ..data.files import numbered
 from ..errors import InputError
+from . import saved
 from .model import Conditioning
 from .prompt import Encoded
 
-SUFFIX = ".safetensors"
 _MAX_BYTES = 2**26
 
 
 def write(conditioning: Conditioning, wanted: Path) -> Path:
     """Save a prompt as `wanted`, and return the path that was used.
 
-    If a different file already has that name, a number is added to it. An identical file is reused.
+    If a different file already has that name, a number is added to it. An identical file is reused, and becomes the
+    newest.
     """
     prompt = Encoded.of(conditioning)
     tensors = {"context": prompt.context, "pooled_output": prompt.extras[0].get("pooled_output")}
@@ -27,16 +28,23 @@ def write(conditioning: Conditioning, wanted: Path) -> Path:
         taken = file.exists() or file.is_symlink()
         if not taken or _content(file) == content:
             break
-    if not file.exists():
+    if file.exists():
+        file.touch()
+    else:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(content)
     return file
 
 
+def listed(folder: Path) -> list[str]:
+    """List the prompts that are saved below a folder, newest first."""
+    return saved.newest_first([folder], ["context"])
+
+
 def read(file: Path) -> Conditioning:
     """Load a prompt that `write` saved, as a ComfyUI CONDITIONING."""
     if not file.is_file():
-        raise InputError(f"There is no {file}. Give the name that Save Prompt showed.")
+        raise InputError(f"There is no {file}. Pick a prompt from the list, which the R key refreshes.")
     try:
         tensors = load(_content(file))
     except SafetensorError:

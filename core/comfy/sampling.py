@@ -31,6 +31,7 @@ class SamplerRun:
         self.noise: Tensor = denoiser.noise
         self.start_latent: Tensor = denoiser.latent_image
         self.seed: int = extra_args["seed"] or 0
+        passes.require_own_prompts(self.unet, self._guider.conds.values())
 
     def denoise(self, x: Tensor, sigma: Tensor) -> Tensor:
         """Predict the clean latent under the prompts' guidance, and report one step of progress."""

@@ -14,6 +14,9 @@ MASK = FOLDER / "flawsmith_defect_mask.png"
 TARGET_MASK = FOLDER / "flawsmith_target_mask.png"
 GOOD = FOLDER / "good"
 GOOD_PHOTO = GOOD / "flawsmith_good_1.png"
+WASHERS = FOLDER.with_name("washers")
+"""A whole set, with enough real defects to keep most of them for scoring."""
+
 NAME = "rust"
 OBJECT = "washer"
 
@@ -29,6 +32,8 @@ def copy_to(folder: Path) -> None:
     The two `_painted` pictures carry their mask in the alpha channel, as ComfyUI's mask editor saves one.
     """
     folder.mkdir(parents=True, exist_ok=True)
+    if not (washers := folder / "flawsmith_washers").exists():
+        shutil.copytree(WASHERS, washers)
     for photo, mask in ((DEFECT, MASK), (GOOD_PHOTO, TARGET_MASK)):
         for file in (photo, mask):
             if not (folder / file.name).exists():

@@ -13,6 +13,7 @@ from flawsmith.nodes import NODES
 
 PACK = "ComfyUI-Flaw.smith-main"
 QUICK = {"steps": 10, "ago_steps": 3, "count": 1, "repeats": 1, "values": "1, 7.5"}
+TEMPLATE_QUICK = QUICK | {"value": 10, "values": "0, 0.6", "token_steps": 2}
 
 
 @pytest.fixture(scope="module")
@@ -29,10 +30,20 @@ def test_every_workflow_is_a_template_with_a_thumbnail(editor):
         thumbnail = dialog.get_by_alt_text(name.removesuffix(".json")).first
         dialog.get_by_text(name.removesuffix(".json")).first.scroll_into_view_if_needed()
         expect(thumbnail).to_have_js_property("naturalWidth", 400)
-    assert len(WORKFLOWS) == 8
+    assert len(WORKFLOWS) == 9
     dialog.get_by_text("paint_and_move").first.click()
     editor.page.wait_for_function("app.graph.nodes.some(node => node.title == 'Put it here')")
-    expect(editor.page.get_by_text("v1-5-pruned-emaonly.safetensors").first).to_be_visible()  # offered for download
+    assert editor.page.evaluate("app.canvas.ds.scale") >= 0.7
+
+
+def test_searching_the_templates_for_defect_finds_them_all(editor):
+    editor.close_dialogs()
+    editor.page.get_by_role("button", name="Templates").first.click()
+    dialog = editor.page.get_by_role("dialog")
+    dialog.get_by_placeholder("Search").first.fill("defect")
+    for name in WORKFLOWS:
+        expect(dialog.get_by_text(name.removesuffix(".json")).first).to_be_attached()
+    editor.close_dialogs()
 
 
 @pytest.mark.parametrize("name", WORKFLOWS)
@@ -41,11 +52,10 @@ def test_a_workflow_opens_runs_and_shows_an_image(editor, name):
     queued = editor.prompt()
     for key, node in editor.server.prompt_from(name).items():
         assert {name: queued[key]["inputs"][name] for name in node["inputs"]} == node["inputs"]
-    editor.use_the_sandbox()
-    editor.set_widgets(**QUICK)
+    editor.set_widgets(checkpoint="sandbox", **TEMPLATE_QUICK)
     images, labels = editor.server.saved_by(editor.run())
     editor.wait_for_picture(max(int(key) for key, node in queued.items() if node["class_type"] == saver(name)))
-    if name not in ("folder_to_dataset.json", "sweep_a_setting.json"):
+    if not name.endswith(("dataset.json", "setting.json", "side.json")):
         (image,), (label,) = images, labels
         change = np.abs(image - np.asarray(Image.open(samples.GOOD_PHOTO), int))
         assert np.unique(label).tolist() == [0, 255]
@@ -70,11 +80,11 @@ def test_a_workflow_saved_with_0_3_0_keeps_its_links_and_values_and_runs(editor,
 
 
 def saver(name):
-    return "PreviewImage" if name == "folder_to_dataset.json" else "SaveImage"
+    return "FlawsmithEvaluateDataset" if name == "defect_folder_to_dataset.json" else "SaveImage"
 
 
 def test_a_saved_png_restores_its_graph(editor):
-    editor.load(workflow("sandbox_try_out.json"))
+    editor.load(workflow("defect_sandbox_try_out.json"))
     editor.set_widgets(count=1, seed=1234, filename_prefix="restored")
     before = editor.prompt()
     editor.server.result(editor.run(), seconds=120)

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from comfy_extras.nodes_custom_sampler import CFGGuider, DisableNoise, SamplerCustomAdvanced
-from graph import execute
+from graph import execute, execute_once
 
 from flawsmith import nodes
 from flawsmith.core.comfy import prompt
@@ -12,7 +12,7 @@ from flawsmith.core.data.masks import read_mask
 from flawsmith.core.data.photos import read_photo
 from flawsmith.core.errors import InputError
 from flawsmith.core.methods.o2mag import O2MAG
-from flawsmith.nodes.method_choice import SETTINGS_NODES, chosen_method
+from flawsmith.nodes.method_choice import SETTINGS_NODES, chosen_method, described
 
 
 def settings(method, **values):
@@ -34,7 +34,7 @@ def photos():
     ],
 )
 def test_a_settings_node_reaches_a_dataset(sandbox, host_folders, method, values):
-    chosen, (defect_set, _) = settings(method, **values), execute(nodes.LoadDefectSet)
+    chosen, (defect_set, *_) = settings(method, **values), execute(nodes.LoadDefectSet)
     execute(nodes.GenerateDataset, **sandbox._asdict(), defect_set=defect_set, settings=chosen, count=1, folder="made")
     (line,) = manifest.lines(host_folders[1] / "made")
     assert line["method"] == method
@@ -44,10 +44,18 @@ def test_a_settings_node_reaches_a_dataset(sandbox, host_folders, method, values
 def test_a_step_count_widget_changes_only_its_count(sandbox):
     widgets = {"steps": 0, "ago_steps": 500, "token_steps": 2000}
     assert chosen_method(sandbox, **widgets | {"steps": 9}) == O2MAG.preset("blended").changed(steps=9)
-    assert chosen_method(sandbox, **widgets | {"ago_steps": 100}) == O2MAG.preset("blended")
+    assert chosen_method(sandbox, **widgets | {"ago_steps": 100}) == O2MAG.preset("blended").changed(ago_steps=100)
+    assert chosen_method(sandbox, **widgets) == O2MAG.preset("blended")
     own = settings("o2mag", ago_steps=7)
     assert chosen_method(sandbox, settings=own, **widgets) == own
     assert chosen_method(sandbox, settings=own, **widgets | {"ago_steps": 3}) == own.changed(ago_steps=3)
+
+
+def test_the_report_gives_the_step_counts_that_ran_and_any_that_were_idle():
+    choice = {"preset": "fast", "steps": 0, "ago_steps": 500, "token_steps": 9}
+    assert described(chosen_method(None, **choice), **choice) == (
+        "Drawn by O2MAG, with steps 20, ago_steps 0. It has no use for token_steps."
+    )
 
 
 @pytest.mark.parametrize(
@@ -85,7 +93,7 @@ def test_the_stage_nodes_make_what_the_one_step_node_makes(sandbox, photos, star
     )
 
     def focus(photo, mask, **more):
-        image, mask, window = execute(nodes.FocusOnDefect, model=model, vae=vae, photo=photo, mask=mask, **more)
+        image, mask, window = execute_once(nodes.FocusOnDefect, model=model, vae=vae, photo=photo, mask=mask, **more)
         return {"samples": vae.encode(image)}, mask, window
 
     def invert(latent):
@@ -119,7 +127,7 @@ def test_the_stage_nodes_make_what_the_one_step_node_makes(sandbox, photos, star
         latent_image=start_latent,
     ).args[0]
     generated = vae.decode(result["samples"])
-    image, label = execute(
+    image, label = execute_once(
         nodes.PasteBack, photo=good, mask=target, window=window, generated=generated, vae=vae, pasted=pasted
     )
     assert torch.equal(label, expected_label)

@@ -1,68 +1,182 @@
 """The shipped workflows, through a real server's /prompt."""
 
+import re
 import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from comfy_server import ROOT, WORKFLOWS, serving, set_inputs, workflow
+from comfy_server import ROOT, WORKFLOWS, is_typed, serving, set_inputs, workflow
 from PIL import Image
+from shapes import box
 
-from flawsmith.core.comfy.checkpoints import SD15_REPOSITORY
 from flawsmith.core.data import samples
 from flawsmith.nodes import NODES
 from flawsmith.tools import manual
 
+PAINTED = ["o2mag_stage_by_stage", "o2mag_with_apo_and_attention", "driftremover", "sweep_a_setting", "paint_and_move"]
+
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("server")) as server:
+    base = tmp_path_factory.mktemp("server")
+    (base / "models" / "checkpoints").mkdir(parents=True)
+    (base / "models" / "checkpoints" / "broken.safetensors").write_text("no weights")
+    with serving(base) as server:
         yield server
 
 
-def on_the_sandbox(prompt, *, inpainting=False):
-    """The tests have no SD 1.5 weights, and both loaders have the same outputs."""
-    for node in prompt.values():
-        if node["class_type"] == "CheckpointLoaderSimple":
-            node.update(class_type="FlawsmithSandboxLoader", inputs={"inpainting": inpainting})
-    return prompt
+def on_the_sandbox(server, name, /, **values):
+    """The tests have no SD 1.5 weights."""
+    return set_inputs(server.prompt_from(f"defect_{name}.json"), checkpoint="sandbox", **values)
+
+
+def ids_by_type(prompt):
+    return {node["class_type"].removeprefix("Flawsmith"): key for key, node in prompt.items()}
+
+
+def failure(server, prompt):
+    """The message with which a prompt fails, and the types of the nodes that ran before that."""
+    kind, error = server.result(server.queue(prompt), seconds=60)["status"]["messages"][-1]
+    assert kind == "execution_error"
+    return error["exception_message"], {prompt[key]["class_type"] for key in error["executed"]}
+
+
+def cached(server, prompt):
+    """Run a prompt, and return the ids of the nodes that did not have to run."""
+    server.saved_by(job := server.queue(prompt))
+    return set(dict(server.result(job, seconds=1)["status"]["messages"])["execution_cached"]["nodes"])
 
 
 @pytest.mark.parametrize("name", WORKFLOWS)
-def test_a_workflow_fits_the_schemas_and_is_laid_out(server, name):
+def test_a_workflow_fits_the_schemas_and_opens_whole_and_readable(server, name):
     saved, prompt = workflow(name), server.prompt_from(name)
     assert any(node["type"] == "Note" for node in saved["nodes"])
     assert all(group["title"] for group in saved["groups"])
+    boxes = [group["bounding"] for group in saved["groups"]]
     for node in saved["nodes"]:
         (x, y), (width, height) = node["pos"], node["size"]
-        boxes = [group["bounding"] for group in saved["groups"]]
         assert any(a <= x <= a + w - width and b <= y <= b + h - height for a, b, w, h in boxes), node["type"]
-        if node["type"] == "CheckpointLoaderSimple":
-            (offered,) = node["properties"]["models"]
-            assert offered["name"] == prompt[str(node["id"])]["inputs"]["ckpt_name"]
-            assert offered["url"] == f"https://huggingface.co/{SD15_REPOSITORY}/resolve/main/{offered['name']}"
+    scale, (right, down) = saved["extra"]["ds"]["scale"], saved["extra"]["ds"]["offset"]
+    assert scale >= 0.7
+    assert all((a + w + right) * scale <= 1600 and (b + h + down) * scale <= 900 for a, b, w, h in boxes)
+    types = [node["class_type"] for node in prompt.values()]
+    assert types.count("FlawsmithLoadModel") == 1
+    assert not {"CheckpointLoaderSimple", "LoadImageMask"} & set(types)
 
 
-@pytest.mark.parametrize("name", ["o2mag_stage_by_stage.json", "sweep_a_setting.json", "paint_and_move.json"])
-def test_a_blank_mask_stops_a_workflow_before_any_long_work(server, name):
-    prompt = set_inputs(on_the_sandbox(server.prompt_from(name)), steps=499, ago_steps=10_000, preset="paper")
-    for node in prompt.values():
-        if node["inputs"].get("image") == samples.TARGET_MASK.name:
-            node["inputs"]["channel"] = "alpha"  # which the file lacks, so the host gives 64 x 64 zeros
-        if node["inputs"].get("image") == "flawsmith_good_1_painted.png":
-            node["inputs"]["image"] = samples.GOOD_PHOTO.name
-    error = server.result(server.queue(prompt), seconds=30)["status"]["messages"][-1][1]
-    assert "is empty. Paint a mask" in error["exception_message"]
-    assert not {prompt[key]["class_type"] for key in error["executed"]} & {
-        "FlawsmithDDIMInvert",
-        "FlawsmithOptimizePrompt",
+@pytest.mark.parametrize("name", WORKFLOWS)
+def test_each_word_step_count_and_folder_is_typed_once(server, name):
+    nodes = server.prompt_from(name).values()
+    typed = [value for node in nodes for key, value in node["inputs"].items() if key != "image" and is_typed(value)]
+    for word in ("rust", "washer", "flawsmith_washers", "flawsmith/dataset"):
+        assert sum(bool(re.search(rf"\b{word}\b", str(value))) for value in typed) <= 1
+    inversions = [node["inputs"]["steps"] for node in nodes if node["class_type"] == "FlawsmithDDIMInvert"]
+    assert not any(map(is_typed, inversions))
+
+
+@pytest.mark.parametrize("name", PAINTED)
+def test_an_unpainted_target_stops_a_workflow_before_any_long_work(server, name):
+    prompt = on_the_sandbox(server, name, steps=499, ago_steps=10_000, preset="paper")
+    message, ran = failure(server, with_target(prompt, samples.GOOD_PHOTO.name))
+    assert "is empty. Paint a mask" in message
+    assert not ran & {"FlawsmithDDIMInvert", "FlawsmithOptimizePrompt", "FlawsmithLearnDefectToken"}
+
+
+def with_target(prompt, file):
+    (node,) = (node for node in prompt.values() if node["inputs"].get("image") == "flawsmith_good_1_painted.png")
+    node["inputs"]["image"] = file
+    return prompt
+
+
+@pytest.fixture(scope="module")
+def two_spots(server):
+    """A good photo with two spots painted on it, as the mask editor saves it, and those spots."""
+    spots = [box((384, 384), 250, 100, 44, 44).numpy(), box((384, 384), 80, 220, 44, 44).numpy()]
+    with Image.open(samples.GOOD_PHOTO) as photo:
+        photo.putalpha(Image.fromarray(~(spots[0] | spots[1])))
+        (server.base / "input" / "clipspace").mkdir()
+        photo.save(server.base / "input" / "clipspace" / "two.png")
+    return "clipspace/two.png [input]", spots
+
+
+def test_each_painted_spot_gets_its_own_defect_in_a_stage_graph(server, two_spots):
+    file, spots = two_spots
+    prompt = with_target(on_the_sandbox(server, "o2mag_stage_by_stage", steps=0, value=4), file)
+    (image,), (label,) = server.saved_by(server.queue(prompt))
+    marked = label[..., 0] > 0
+    assert all(marked[spot].mean() > 0.1 for spot in spots)
+    assert not marked[~(spots[0] | spots[1])].any()
+    assert np.abs(image - np.asarray(Image.open(samples.GOOD_PHOTO), int))[~marked].max() <= 1
+
+
+def test_a_sweep_is_not_paired_off_with_spots(server, two_spots):
+    prompt = with_target(on_the_sandbox(server, "o2mag_stage_by_stage", value=2, steps=0), two_spots[0])
+    prompt["sweep"] = {"class_type": "FlawsmithSweepSetting", "inputs": {"name": "", "values": "1, 2"}}
+    prompt[ids_by_type(prompt)["CFGGuider"]]["inputs"]["cfg"] = ["sweep", 0]
+    for focus in (node for node in prompt.values() if node["class_type"] == "FlawsmithFocusOnDefect"):
+        focus["inputs"]["zoom"] = 1.0  # so that it is not cached
+    assert "2 separate spots" in failure(server, prompt)[0]
+
+
+def test_the_whole_photos_mask_is_refused_where_a_windows_belongs(server):
+    prompt = on_the_sandbox(server, "o2mag_stage_by_stage", value=2, steps=0)
+    ids = ids_by_type(prompt)
+    prompt[ids["BackgroundSampler"]]["inputs"]["target_mask"] = prompt[ids["PasteBack"]]["inputs"]["mask"]
+    assert "target_mask is the whole photo's mask" in failure(server, prompt)[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "output", "values", "message"),
+    [
+        ("boost", 0, "5, 0", "boost must be from 1.0 to 10000.0, but is given 0.0"),
+        ("steps", 1, "5, 0", "steps must be from 2"),
+        ("seed", 1, "5, -1", "seed must be from 0"),
+    ],
+)
+def test_a_sweep_is_checked_before_anything_is_sampled_even_if_it_was_only_rewired(
+    server, name, output, values, message
+):
+    prompt = on_the_sandbox(server, "sweep_a_setting", values=values)
+    ids = ids_by_type(prompt)
+    sweep = {ids["SweepSetting"]: prompt[ids["SweepSetting"]]}
+    cached(server, sweep | {"shown": {"class_type": "PreviewAny", "inputs": {"source": [ids["SweepSetting"], 2]}}})
+    prompt[ids["O2MAGSettings"]]["inputs"]["seeded_start"] = 0.6
+    prompt[ids["SynthesizeDefects" if name == "seed" else "O2MAGSettings"]]["inputs"][name] = [*sweep, output]
+    kind, error = server.result(server.queue(prompt), seconds=60)["status"]["messages"][-1]
+    assert (kind, error["node_type"]) in {
+        ("execution_error", f"Flawsmith{one}") for one in ("LabelledGrid", "SweepSetting")
     }
+    assert message in error["exception_message"]
+
+
+def test_any_linked_number_is_held_to_its_range(server):
+    prompt = on_the_sandbox(server, "o2mag_stage_by_stage", value=2)
+    prompt["seed"] = {"class_type": "PrimitiveInt", "inputs": {"value": -1}}
+    prompt[ids_by_type(prompt)["OptimizePrompt"]]["inputs"]["seed"] = ["seed", 0]
+    assert "seed must be from 0" in failure(server, prompt)[0]
+
+
+def test_a_new_strength_samples_nothing_again(server):
+    prompt = on_the_sandbox(server, "methods_side_by_side", count=1, steps=4, token_steps=0)
+    ids = ids_by_type(prompt)
+    server.saved_by(job := server.queue(prompt))
+    (said,) = server.result(job, seconds=1)["outputs"][ids["CompareMethods"]]["text"]
+    assert re.findall(r"Drawn by (\w+)", said) == ["O2MAG", "DriftRemover", "Paste"]
+    assert ids["CompareMethods"] in cached(server, set_inputs(prompt, strength=0.5))
+
+
+def test_paste_does_not_load_the_model_that_is_connected(server):
+    prompt = set_inputs(server.prompt_from("defect_paint_and_move.json"), checkpoint="broken.safetensors")
+    assert all(server.saved_by(server.queue(set_inputs(prompt, method="paste"))))
+    assert "cannot load" in failure(server, set_inputs(prompt, method="o2mag"))[0]
 
 
 def test_the_dataset_workflow_reads_a_folder_and_adds_to_its_own_output(server):
     shutil.copytree(samples.FOLDER, server.base / "input" / "my parts")
-    prompt = set_inputs(on_the_sandbox(server.prompt_from("folder_to_dataset.json")), preset="fast", count=1)
+    prompt = on_the_sandbox(server, "folder_to_dataset", method="o2mag", preset="fast", count=1)
+    del prompt[ids_by_type(prompt)["EvaluateDataset"]]
     nodes = {node["class_type"]: node["inputs"] for node in prompt.values()}
     nodes["FlawsmithLoadDefectSet"]["folder"] = "my parts"
     out = server.base / "output" / nodes["FlawsmithGenerateDataset"]["folder"]
@@ -74,8 +188,34 @@ def test_the_dataset_workflow_reads_a_folder_and_adds_to_its_own_output(server):
     assert "other settings or photos (defects)" in str(server.result(server.queue(prompt), seconds=60)["status"])
 
 
+def test_a_deleted_token_is_written_again_and_is_otherwise_cached(server):
+    prompt = on_the_sandbox(server, "driftremover", steps=1, name="kept")
+    ids = ids_by_type(prompt)
+    prompt = {
+        key: node for key, node in prompt.items() if "Load" in node["class_type"] or "Learn" in node["class_type"]
+    }
+    assert [ids["LearnDefectToken"] in cached(server, prompt) for _ in range(2)] == [False, True]
+    (file,) = server.base.rglob("kept.safetensors")
+    file.unlink()
+    assert [ids["LearnDefectToken"] in cached(server, prompt) for _ in range(2)] == [False, True]
+    assert file.exists()
+
+
+def test_a_deleted_prompt_is_written_again_and_its_name_can_be_linked(server):
+    prompt = {
+        "model": {"class_type": "FlawsmithLoadModel", "inputs": {"checkpoint": "sandbox", "inpainting": False}},
+        "text": {"class_type": "CLIPTextEncode", "inputs": {"clip": ["model", 1], "text": "rust"}},
+        "save": {"class_type": "FlawsmithSavePrompt", "inputs": {"positive": ["text", 0], "name": "mine"}},
+        "load": {"class_type": "FlawsmithLoadPrompt", "inputs": {"name": ["save", 0]}},
+        "copy": {"class_type": "FlawsmithSavePrompt", "inputs": {"positive": ["load", 0], "name": "copy"}},
+    }
+    for _ in range(2):
+        cached(server, prompt)
+        (server.base / "output" / "mine.safetensors").unlink()
+
+
 def test_a_label_from_attention_survives_caching_and_requeueing(server):
-    prompt = set_inputs(on_the_sandbox(server.prompt_from("driftremover.json"), inpainting=True), steps=10, repeats=1)
+    prompt = on_the_sandbox(server, "driftremover", steps=10, repeats=1)
     ids = {node["class_type"]: key for key, node in prompt.items()}
 
     def label(seed, level):
@@ -96,7 +236,9 @@ def test_a_label_from_attention_survives_caching_and_requeueing(server):
 
 
 def test_cancel_stops_ago_and_the_next_job_runs(server):
-    prompt = set_inputs(server.prompt_from("sandbox_try_out.json"), preset="paper", steps=10, ago_steps=10_000, count=1)
+    prompt = set_inputs(
+        server.prompt_from("defect_sandbox_try_out.json"), preset="paper", steps=10, ago_steps=10_000, count=1
+    )
     job = server.queue(prompt)
     server.wait_for(lambda: server.request("queue")["queue_running"], seconds=30)
     server.request("interrupt", {})

@@ -114,7 +114,7 @@ class Server:
                     inputs[key] = values.pop(0)
                     if options and options[0].get("control_after_generate"):
                         values.pop(0)
-            assert values == (["image"] if "LoadImage" in node["type"] else []), node["type"]  # the upload button
+            assert values == (["image"] if "image" in inputs else []), node["type"]  # the upload button
             if node["type"].startswith("Flawsmith"):
                 assert [slot["name"] for slot in node["inputs"] if "widget" in slot] == list(inputs)
                 assert {slot["name"] for slot in node["inputs"]} == {
@@ -127,8 +127,12 @@ class Server:
         return prompt
 
 
+def is_typed(value):
+    return value is not None and not isinstance(value, list)
+
+
 def set_inputs(prompt, **values):
-    """Change these widgets wherever they occur."""
+    """Change these widgets wherever they occur and are not linked."""
     for node in prompt.values():
-        node["inputs"].update({key: value for key, value in values.items() if key in node["inputs"]})
+        node["inputs"].update({key: value for key, value in values.items() if is_typed(node["inputs"].get(key))})
     return prompt

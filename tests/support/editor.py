@@ -132,8 +132,9 @@ class Editor:
         return found.inner_text()
 
     def use_the_sandbox(self):
-        """The tests have no SD 1.5 weights, and both loaders have the same outputs."""
+        """The tests have no SD 1.5 weights. Workflows from 0.3.0 have the stock loader, which must be rewired."""
         self.page.evaluate(ON_THE_SANDBOX)
+        self.set_widgets(checkpoint="sandbox")
 
     def set_widgets(self, **values):
         self.page.evaluate(SET_WIDGETS, values)

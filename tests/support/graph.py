@@ -118,8 +118,16 @@ class Fill:
 
 
 def execute(node, **inputs):
-    """Run a node with its widgets' defaults for whatever is not given."""
+    """Run a node with its widgets' defaults for whatever is not given. A node that takes lists may get items."""
     defaults = {
         item.id: item.default for item in node.define_schema().inputs if getattr(item, "default", None) is not None
     }
-    return node.execute(**defaults | inputs).args
+    values = defaults | inputs
+    if not node.define_schema().is_input_list:
+        return node.execute(**values).args
+    return node.execute(**{name: value if isinstance(value, list) else [value] for name, value in values.items()}).args
+
+
+def execute_once(node, **inputs):
+    """Run a node whose outputs are lists, and which is to give one item in each."""
+    return [item for (item,) in execute(node, **inputs)]

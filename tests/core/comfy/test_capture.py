@@ -3,7 +3,7 @@
 import comfy.samplers
 import pytest
 import torch
-from graph import PROMPT, Case, Fill, execute
+from graph import PROMPT, Case, Fill, execute, execute_once
 from hypothesis import given
 from hypothesis import strategies as st
 from models import conditioning, random, relative_error, watching
@@ -170,13 +170,13 @@ def test_a_set_threshold_and_the_resolutions_change_the_label(run):
 
 def test_paste_back_pastes_only_the_label(sandbox):
     photo, mask = speckle((200, 300))[None], box((200, 300), 60, 90, 50, 70)[None].float()
-    image, cells, window = execute(FocusOnDefect, model=sandbox.model, vae=sandbox.vae, photo=photo, mask=mask)
+    image, cells, window = execute_once(FocusOnDefect, model=sandbox.model, vae=sandbox.vae, photo=photo, mask=mask)
     inputs = {"photo": photo, "mask": mask, "window": window, "generated": image * (1 - cells[..., None])}
     half = window.window.crop_mask(box((200, 300), 0, 0, 200, 125))[None].float()
-    pasted, label = execute(PasteBack, label=half, **inputs)
+    pasted, label = execute_once(PasteBack, label=half, **inputs)
     assert label[0, 62:108, 92:123].all()
     assert torch.equal(pasted[:, :, 128:], photo[:, :, 128:])
-    pasted, label = execute(PasteBack, label=0 * half, **inputs)
+    pasted, label = execute_once(PasteBack, label=0 * half, **inputs)
     assert torch.equal(pasted, photo)
     assert not label.any()
 
@@ -206,3 +206,10 @@ def test_view_attention_lights_up_a_real_defect(request, form):
     assert heat.shape == components.shape == images.shape
     assert heat[0, defect, 0].mean() > heat[0, ~defect, 0].mean() + 0.2
     assert (components[0, defect].mean(0) - components[0, ~defect].mean(0)).norm() > 0.2
+
+
+def test_a_coarse_mask_that_is_larger_than_the_sampled_window_is_refused(sandbox):
+    model, positive = execute(CaptureAttention, model=sandbox.model, clip=sandbox.clip, prompt="hole", word="hole")
+    latent = Fill(*sandbox).sample(model=model, positive=positive, steps=1)
+    with pytest.raises(InputError, match="whole photo's mask"):
+        execute(AttentionToMask, latent=latent, coarse_mask=torch.ones(1, 144, 192))

@@ -1,6 +1,8 @@
+import os
+
 import pytest
 import torch
-from graph import execute
+from graph import Fill, execute
 from safetensors.torch import save_file
 
 from flawsmith.core.comfy.prompt import encode
@@ -16,6 +18,22 @@ def test_a_saved_prompt_comes_back_and_replaces_no_other(sandbox, host_folders):
         (([loaded, loaded_extras],),) = execute(LoadPrompt, name=name)
         assert torch.equal(loaded, context)
         assert torch.equal(loaded_extras["pooled_output"], extras["pooled_output"])
+
+
+def test_a_name_loads_the_last_prompt_saved_under_it_and_the_list_has_that_first(sandbox, host_folders):
+    for age, word in enumerate(("rust", "a dent")):
+        (name,) = execute(SavePrompt, positive=encode(sandbox.clip, word), name="mine")
+        os.utime(host_folders[1] / name, (age, age))
+    save_file({"weight": torch.ones(2)}, host_folders[1] / "lora.safetensors")
+    assert LoadPrompt.define_schema().inputs[0].options == ["mine_2.safetensors", "mine.safetensors"]
+    for name, word in (("mine", "a dent"), ("mine.safetensors", "rust")):
+        assert torch.equal(execute(LoadPrompt, name=name)[0][0][0], encode(sandbox.clip, word)[0][0])
+
+
+def test_a_prompt_of_another_models_width_is_refused_in_words(sandbox, host_folders):
+    save_file({"context": torch.ones(1, 77, 768)}, host_folders[1] / "wide.safetensors")
+    with pytest.raises(InputError, match="only with the checkpoint that it was optimised on"):
+        Fill(*sandbox).sample(positive=execute(LoadPrompt, name="wide")[0])
 
 
 def test_other_files_and_places_are_refused(sandbox, host_folders):

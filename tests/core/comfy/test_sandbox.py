@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from graph import execute
+from graph import execute, execute_once
 from models import random
 from shapes import box
 
@@ -45,7 +45,7 @@ def test_the_graft_carries_a_defects_colour_and_the_control_does_not(sandbox):
 @pytest.mark.parametrize("word", ["rust", "oxidation"], ids=["known word", "unknown word"])
 def test_the_defect_words_attention_lands_on_the_defect(sandbox, word):
     photo, mask, _ = execute(SamplePhotos)
-    image, mask, _ = execute(FocusOnDefect, model=sandbox.model, vae=sandbox.vae, photo=photo, mask=mask)
+    image, mask, _ = execute_once(FocusOnDefect, model=sandbox.model, vae=sandbox.vae, photo=photo, mask=mask)
     text, sigma, maps = f"a photo of a washer with a {word}", training_sigmas(sandbox.model)[200], []
 
     def capture(q, k, v, options):

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from graph import execute
+from graph import execute_once
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
@@ -104,7 +104,9 @@ def test_a_colour_cast_on_the_window_leaves_no_step_and_no_label(corner):
 
 def test_the_nodes_keep_the_references_zoom_and_ignore_the_vaes_error(sandbox):
     def focus(photo, mask, **inputs):
-        return execute(FocusOnDefect, model=sandbox.model, vae=sandbox.vae, photo=photo, mask=mask.float(), **inputs)
+        return execute_once(
+            FocusOnDefect, model=sandbox.model, vae=sandbox.vae, photo=photo, mask=mask.float(), **inputs
+        )
 
     reference = focus(speckle((200, 200))[None], box((200, 200), 90, 90, 14, 14))[2]
     photo, mask = speckle((150, 310), channels=1, spread=0.8).repeat(1, 1, 1, 3), box((150, 310), 5, 260, 30, 30)
@@ -113,14 +115,14 @@ def test_the_nodes_keep_the_references_zoom_and_ignore_the_vaes_error(sandbox):
     assert (image.shape, window_mask.shape) == ((1, 128, 128, 3), (1, 128, 128))
     inputs = {"photo": photo, "mask": mask.float(), "window": window}
     inputs["generated"] = sandbox.vae.decode(sandbox.vae.encode(image))
-    result, label = execute(PasteBack, vae=sandbox.vae, **inputs)
+    result, label = execute_once(PasteBack, vae=sandbox.vae, **inputs)
     assert torch.equal(result, photo)
     assert not label.any()
     with pytest.raises(InputError, match="Paint a smaller mask"):
         focus(photo, box((150, 310), 0, 0, 100, 100), zoom=2.0)
     assert focus(photo, box((150, 310), 0, 0, 100, 100), match=reference)[2].window.width >= 100
     with pytest.raises(InputError, match=r"200 x 200.*310 x 150"):
-        execute(PasteBack, **inputs | {"photo": speckle((200, 200))[None]})
+        execute_once(PasteBack, **inputs | {"photo": speckle((200, 200))[None]})
 
 
 @given(masks(), st.booleans())

@@ -1,5 +1,8 @@
 """Learn Defect Token: its gradient, its pictures, and the embedding that it saves."""
 
+import os
+import time
+
 import comfy.model_management
 import comfy.utils
 import numpy as np
@@ -19,7 +22,7 @@ from flawsmith.core.errors import InputError
 from flawsmith.core.methods.driftremover import textual_inversion as tokens
 from flawsmith.core.methods.driftremover.equations.textual_inversion import CAPTIONS, batches
 from flawsmith.core.methods.driftremover.tokens import augmented
-from flawsmith.nodes import LearnDefectToken, SamplePhotos
+from flawsmith.nodes import LearnDefectToken, LoadDefectToken, SamplePhotos
 from flawsmith.tools.benchmarks import literal
 
 
@@ -83,12 +86,33 @@ def test_no_embedding_is_ever_replaced_or_hidden(sandbox, embeddings):
     (embeddings / "mine").mkdir(parents=True)
     (embeddings / "mine" / "Dent.pt").write_text("mine")
     first, second = random(0, 2, 1, 64)
-    assert [store(sandbox.clip, vectors, "crack") for vectors in (first, second, first, second)] == [
-        "embedding:crack",
-        "embedding:crack_2",
+    assert [store(sandbox.clip, "crack", vectors)[0].stem for vectors in (first, second, first, second)] == [
+        "crack",
+        "crack_2",
     ] * 2
-    assert store(sandbox.clip, first, "dent") == "embedding:dent_2"
+    assert store(sandbox.clip, "dent", first) == [embeddings / "dent_2.safetensors"]
     assert torch.equal(load_file(embeddings / "crack.safetensors")["emb_params"], first)
+
+
+def test_a_pair_is_numbered_together_and_its_name_loads_the_last_one_learned(sandbox, embeddings):
+    first, second, good = random(0, 3, 1, 64)
+    for age, vectors in ((2, first), (1, second)):
+        for file in store(sandbox.clip, "crack", vectors, good):
+            os.utime(file, (time.time() - age,) * 2)
+    assert LoadDefectToken.define_schema().inputs[0].options == ["crack_2.safetensors", "crack.safetensors"]
+    assert execute(LoadDefectToken, name="crack") == ("embedding:crack_2", "embedding:crack_2_good")
+    assert execute(LoadDefectToken, name="crack.safetensors") == ("embedding:crack", "embedding:crack_good")
+    store(sandbox.clip, "crack", first, good)
+    assert execute(LoadDefectToken, name="crack")[0] == "embedding:crack"
+    store(sandbox.clip, "crack", first)  # alone, so the good token that is there is not its own
+    assert execute(LoadDefectToken, name="crack_3", object="nut") == ("embedding:crack_3", "nut")
+    with pytest.raises(InputError, match="Pick one from the list"):
+        execute(LoadDefectToken, name="../crack")
+
+
+def test_an_empty_name_takes_the_two_words(inputs, embeddings):
+    del inputs["good_photos"]
+    assert execute(LearnDefectToken, **inputs | {"name": "", "steps": 1})[0] == "embedding:washer_rust"
 
 
 def test_cancel_saves_nothing_and_the_seed_repeats_a_run(inputs, embeddings):
@@ -111,7 +135,6 @@ def test_cancel_saves_nothing_and_the_seed_repeats_a_run(inputs, embeddings):
     [
         ({"name": "../rust"}, "cannot name an embedding"),
         ({"name": "two words"}, "cannot name an embedding"),
-        ({"name": ""}, "cannot name an embedding"),
         ({"defect": " "}, "defect word is empty"),
         ({"defect": "embedding:wide"}, "made for another model"),
         ({"object": "a " * 80}, "too long"),

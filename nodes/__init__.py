@@ -22,6 +22,7 @@ from .guidance import AttentionRefinement, GuidedSampler, PatternOptimization
 from .loading import LoadMask, LoadModel, LoadPhotoAndMask
 from .maps import AttentionToMask, CaptureAttention, ViewAttention
 from .method_choice import SETTINGS_NODES
+from .outline import OutlineBoxes
 from .placing import AugmentPhotos, PlaceDefects
 from .prompt import LoadPrompt, OptimizePrompt, SavePrompt
 from .ranges import held_to_ranges
@@ -44,6 +45,7 @@ NODES: list[type[io.ComfyNode]] = [
     PlaceDefects,
     AugmentPhotos,
     MaskToBox,
+    OutlineBoxes,
     CutAndPaste,
     FocusOnDefect,
     DefectPrompts,

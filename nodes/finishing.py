@@ -16,10 +16,11 @@ from ..core.compositing import check, verdict
 from ..core.compositing.cut_paste import SourcePatch
 from ..core.compositing.strength import Strength
 from ..core.data import memory, sheet
+from ..core.data.checking import checked
 from ..core.data.folders import DEFAULT_NAME
 from ..core.data.painting import require_no_backdrop
 from ..core.data.photos import Photo, is_grey, rgb
-from ..core.data.sets import DefectSet, checked, digest
+from ..core.data.sets import DefectSet, digest
 from ..core.data.writer import DatasetWriter, Export
 from ..core.errors import InputError
 from ..core.pipeline.job import JobSettings

@@ -13,8 +13,8 @@ from ..core.data.photos import Photo
 from ..core.data.sets import GoodPhoto
 from ..core.data.sheet import placements
 from ..core.placement.config import Placement
-from ..core.placement.pieces import separated
 from ..core.placement.planner import Planner
+from ..core.placement.references import separated
 from ..core.settings import Option
 from . import origins, results, sockets, widgets
 from .sockets import ConfiguredSet

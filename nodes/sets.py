@@ -9,8 +9,10 @@ from torch import Tensor
 
 from ..core.comfy import directories
 from ..core.data import folders, memory, samples
+from ..core.data.checking import checked
+from ..core.data.naming import comma_list
 from ..core.data.photos import Photo
-from ..core.data.sets import MAX_REFERENCES, DefectSet, checked
+from ..core.data.sets import MAX_REFERENCES, DefectSet
 from ..core.errors import InputError
 from . import results, sockets
 from .sockets import ConfiguredSet
@@ -51,7 +53,7 @@ class Source(BaseModel):
         fence = directories.input_folder()
         if path:
             found = folders.find_set(
-                path, name=self.defect, types=folders.type_list(self.types), good=good, fence=fence
+                path, name=self.defect, types=comma_list(self.types), good=good, fence=fence
             )
         else:
             found = samples.sample_set()

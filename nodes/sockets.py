@@ -10,9 +10,10 @@ from torch import Tensor
 from ..core.comfy.model import Checkpoint, Clip, Model, Vae
 from ..core.compositing.focus import Window
 from ..core.data import masks, memory
+from ..core.data.checking import checked
 from ..core.data.painting import require_no_backdrop
 from ..core.data.photos import Photo, rgb
-from ..core.data.sets import DefectSet, GoodPhoto, checked, require_defect
+from ..core.data.sets import DefectSet, GoodPhoto, require_defect
 from ..core.errors import InputError
 from ..core.pipeline.job import JobSettings
 
@@ -123,7 +124,7 @@ def masks_for(mask: Tensor, name: str, photo: Tensor | None = None, *, may_be_em
     found = []
     for values in mask.reshape(-1, *mask.shape[-2:]).float().cpu():
         if values.any():
-            binary = masks.binarise(masks._soft_mask(Photo.of(values[..., None]), name), name)
+            binary = masks.mask_of(Photo.of(values[..., None]), name)
             found.append(binary if photo is None else masks.fit(binary, photo.shape[:2], name))
         elif may_be_empty:
             size = values.shape if photo is None else photo.shape[:2]

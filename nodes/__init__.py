@@ -15,7 +15,7 @@ from .compare_methods import CompareMethods
 from .cut_paste import CutAndPaste, SeededStart
 from .ddim import BackgroundSampler, DDIMInvert
 from .evaluate import EvaluateDataset
-from .finishing import CheckLabels, ContactSheet, DefectStrength, SaveDataset
+from .finishing import CheckLabels, ContactSheet, DefectStrength
 from .focus import FocusOnDefect, MaskToBox, PasteBack
 from .generate import GenerateDataset, RemakeSample
 from .guidance import AttentionRefinement, GuidedSampler, PatternOptimization
@@ -27,6 +27,7 @@ from .placing import AugmentPhotos, PlaceDefects
 from .prompt import LoadPrompt, OptimizePrompt, SavePrompt
 from .ranges import held_to_ranges
 from .sandbox import SamplePhotos, SandboxLoader
+from .saving import SaveDataset
 from .sets import LoadDefectSet, MakeDefectSet
 from .sweep import LabelledGrid, SweepSetting
 from .synthesize import SynthesizeDefects

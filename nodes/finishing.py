@@ -1,7 +1,6 @@
-"""Check Labels, Defect Strength, Contact Sheet and Save Dataset, for samples that are in the graph."""
+"""Check Labels, Defect Strength and Contact Sheet, for samples that are in the graph."""
 
 from collections.abc import Iterator
-from contextlib import closing
 from functools import cache
 from itertools import islice
 
@@ -9,26 +8,21 @@ import torch
 from comfy_api.latest import io, ui
 from torch import Tensor
 
-from ..core.comfy import directories
 from ..core.comfy.model import Vae
 from ..core.comfy.sampling import through_vae
-from ..core.compositing import check, verdict
+from ..core.compositing import check, tracing, verdict
 from ..core.compositing.cut_paste import SourcePatch
 from ..core.compositing.strength import Strength
-from ..core.data import memory, sheet
-from ..core.data.checking import checked
+from ..core.data import sheet
 from ..core.data.folders import DEFAULT_NAME
 from ..core.data.painting import require_no_backdrop
 from ..core.data.photos import Photo, is_grey, rgb
-from ..core.data.sets import DefectSet, digest
-from ..core.data.writer import DatasetWriter, Export
 from ..core.errors import InputError
-from ..core.pipeline.job import JobSettings
 from ..core.pipeline.tally import Tally
 from . import origins, sockets, widgets
 
 
-def _inputs() -> list[io.Input]:
+def sample_inputs() -> list[io.Input]:
     return [
         io.Image.Input("images", tooltip="Full-size results."),
         io.Mask.Input("labels", tooltip="One for each image, or one for all."),
@@ -36,7 +30,7 @@ def _inputs() -> list[io.Input]:
     ]
 
 
-def _samples(images: Tensor, labels: Tensor, good_photos: Tensor) -> Iterator[tuple[Tensor, Tensor, int]]:
+def each_sample(images: Tensor, labels: Tensor, good_photos: Tensor) -> Iterator[tuple[Tensor, Tensor, int]]:
     """Yield each image with its label and the number of its good photo."""
     if images.shape[1:3] != good_photos.shape[1:3]:
         raise InputError(
@@ -46,7 +40,7 @@ def _samples(images: Tensor, labels: Tensor, good_photos: Tensor) -> Iterator[tu
     good = list(good_photos.float().cpu())
     masks = sockets.mask_each(labels, "labels", images, may_be_empty=True)
     for turn, (image, label) in enumerate(zip(images.float().cpu(), masks, strict=True)):
-        yield image, require_no_backdrop(label, f"Label {turn + 1}"), check.origin(image, label, good, turn)
+        yield image, require_no_backdrop(label, f"Label {turn + 1}"), tracing.origin(image, label, good, turn)
 
 
 def _with_channels_of(good: Tensor, image: Tensor) -> Tensor:
@@ -81,7 +75,7 @@ class CheckLabels(io.ComfyNode):
             description="Fits each label to what really changed, undoes all other changes, and drops any image that "
             "shows no defect.",
             inputs=[
-                *_inputs(),
+                *sample_inputs(),
                 io.Vae.Input(
                     "vae",
                     optional=True,
@@ -117,7 +111,7 @@ class CheckLabels(io.ComfyNode):
         kept = []
         good_numbers = []
         tally = Tally()
-        for image, label, number in _samples(images, labels, good):
+        for image, label, number in each_sample(images, labels, good):
             result = _with_channels_of(good[number], image)
             outcome = verdict.of_any_result(good[number], result, label, untouched(number), reference)
             if isinstance(outcome, str):
@@ -146,14 +140,14 @@ class DefectStrength(io.ComfyNode):
             display_name="Defect Strength",
             category="Flawsmith/Finishing",
             description="Makes drawn defects fainter or bolder.",
-            inputs=[*_inputs(), widgets.widget(Strength(), "max_strength", name="strength", help=help)],
+            inputs=[*sample_inputs(), widgets.widget(Strength(), "max_strength", name="strength", help=help)],
             outputs=[io.Image.Output(display_name="images", tooltip="They change only inside their labels.")],
         )
 
     @classmethod
     def execute(cls, images: Tensor, labels: Tensor, good_photos: Tensor, strength: float) -> io.NodeOutput:
         scaled = []
-        for image, label, number in _samples(images, labels, good_photos):
+        for image, label, number in each_sample(images, labels, good_photos):
             good = good_photos[number].float().cpu()
             drawn = _with_channels_of(good, image)
             scaled.append(torch.where(label[..., None], good.lerp(drawn, strength).clamp(0, 1), drawn))
@@ -171,7 +165,7 @@ class ContactSheet(io.ComfyNode):
             category="Flawsmith/Finishing",
             description=f"The first {sheet.STRIPS} samples: reference, good photo and result, with labels outlined.",
             inputs=[
-                *_inputs(),
+                *sample_inputs(),
                 io.Image.Input("defect_photo", tooltip="The real defect."),
                 io.Mask.Input("defect_mask", tooltip="Its mask."),
             ],
@@ -187,67 +181,9 @@ class ContactSheet(io.ComfyNode):
         reference = Photo.of(real), sockets.one_mask(defect_mask, "defect_mask", real)
         strips = [
             sheet.strip(reference, Photo.of(good_photos[number].float().cpu()), (Photo.of(image), label), str(index))
-            for index, (image, label, number) in enumerate(islice(_samples(images, labels, good_photos), sheet.STRIPS))
+            for index, (image, label, number) in enumerate(
+                islice(each_sample(images, labels, good_photos), sheet.STRIPS)
+            )
         ]
         picture = sockets.image(sheet.contact_sheet(strips))
         return io.NodeOutput(picture, ui=ui.PreviewImage(picture))
-
-
-class SaveDataset(io.ComfyNode):
-    """It writes one type in [any format](datasets.md#formats). Other samples into a used folder are refused."""
-
-    @classmethod
-    def define_schema(cls) -> io.Schema:
-        return io.Schema(
-            node_id="FlawsmithSaveDataset",
-            display_name="Save Dataset",
-            category="Flawsmith/Finishing",
-            description="Writes samples and good photos as a dataset, with no good photo on both sides of its split.",
-            inputs=[
-                *_inputs(),
-                io.String.Input("defect", default="crack", tooltip="The class name."),
-                *widgets.export(),
-            ],
-            outputs=[io.String.Output(display_name="summary", tooltip="What was written.")],
-            is_output_node=True,
-        )
-
-    @classmethod
-    def fingerprint_inputs(cls, **_: object) -> float:
-        """Always run, since the folder may have been moved away."""
-        return float("nan")
-
-    @classmethod
-    def execute(
-        cls,
-        *,
-        images: Tensor,
-        labels: Tensor,
-        good_photos: Tensor,
-        defect: str,
-        folder: str,
-        format: str,
-        validation: float,
-        object: str,
-    ) -> io.NodeOutput:
-        name = defect.strip() or DEFAULT_NAME
-        samples = [(Photo.of(image), label, good) for image, label, good in _samples(images, labels, good_photos)]
-        labelled = [(photo, label, good) for photo, label, good in samples if label.any()]
-        if not labelled:
-            raise InputError("Every label is empty, so nothing was saved. Connect the labels of these images.")
-        inputs = checked(DefectSet({name: []}, memory.good_photos(good_photos, Photo.of)))
-        path = directories.subfolder(directories.output_folder(), folder)
-        export = Export().changed(format=format, validation=validation)
-        writer = DatasetWriter(path, inputs, export, JobSettings().changed(object=object).object)
-        content = digest(*(array for photo, label, _ in labelled for array in (photo.array, label.numpy())))
-        writer.describe({"object": object, "samples": content})
-        done = writer.done()
-        with closing(writer):
-            for index, (photo, label, good) in enumerate(labelled):
-                if (name, index) not in done:
-                    writer.add(name, index, good, photo, {name: label}, {"object": object})
-        blank = len(samples) - len(labelled)
-        summary = f"Saved {len(labelled)} samples and {len(inputs.good)} good photos in {folder}."
-        if blank:
-            summary += f" Left out {blank} with an empty label."
-        return io.NodeOutput(summary, ui=ui.PreviewText(summary))

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from ..core.data import memory
 from ..core.data.augment import Augmentation
+from ..core.data.labels import masks_of
+from ..core.data.masks import union
 from ..core.data.photos import Photo
 from ..core.data.sets import GoodPhoto
 from ..core.data.sheet import placements
@@ -64,6 +66,10 @@ class PlaceDefects(io.ComfyNode):
                 io.Mask.Output(display_name="target_mask", tooltip="Where its defects go."),
                 io.Image.Output(display_name="defect_photo", tooltip="The real defect that fits that mask best."),
                 io.Mask.Output(display_name="defect_mask", tooltip="Its mask."),
+                io.Mask.Output(
+                    display_name="own_defects",
+                    tooltip="The real defects on the example's photo, in a set with no good photos. Otherwise empty.",
+                ),
             ],
             is_output_node=True,
         )
@@ -88,6 +94,8 @@ class PlaceDefects(io.ComfyNode):
         defect_photo, defect_mask = references.defects[example.key.defect][example.targets[0].reference].read()
         preview = placements((plan.photo, plan.mask()) for plan in plans[:_SHOWN])
         text = f"The example is {example.key.defect} on {references.good[example.good].name}."
+        if example.carried:
+            text += " That photo has real defects too: add own_defects to any label that you make for it."
         if lost := defect_set.settings.placement.differences(Placement()):
             text += f" This node replaces the settings of the Place Defects before it: {lost}."
         return io.NodeOutput(
@@ -96,6 +104,7 @@ class PlaceDefects(io.ComfyNode):
             sockets.mask(example.mask()),
             sockets.image(defect_photo),
             sockets.mask(defect_mask),
+            sockets.mask(union([torch.zeros_like(example.mask()), *masks_of(example.carried).values()])),
             ui=results.shown(text, picture=sockets.image(preview)),
         )
 

@@ -52,9 +52,7 @@ class Source(BaseModel):
         good = _path(self.good_folder)
         fence = directories.input_folder()
         if path:
-            found = folders.find_set(
-                path, name=self.defect, types=comma_list(self.types), good=good, fence=fence
-            )
+            found = folders.find_set(path, name=self.defect, types=comma_list(self.types), good=good, fence=fence)
         else:
             found = samples.sample_set()
             found = DefectSet(found.defects, folders.good_photos(good, fence)) if good else found

@@ -9,8 +9,6 @@ from ..core.data.writer import Export
 from ..core.pipeline.job import JobSettings
 from ..core.settings import Option, Settings
 
-_DATASET = "flawsmith/dataset"
-
 
 def widget(settings: Settings, setting: str, *, optional: bool = False, **changes: Any) -> io.Input:
     """The widget of one setting. `changes` replace fields of its `Option`, such as its `name` on this node."""
@@ -70,13 +68,13 @@ def strength() -> list[io.Input]:
     return optional_widgets(JobSettings(), "min_strength", "max_strength")
 
 
-def dataset_folder(default: str = _DATASET) -> io.Input:
+def dataset_folder(default: str = "flawsmith/dataset") -> io.Input:
     return io.String.Input("folder", default=default, tooltip="The dataset's folder, within ComfyUI's output folder.")
 
 
-def export(folder: str = _DATASET) -> list[io.Input]:
+def export() -> list[io.Input]:
     """The widgets of a node that writes a dataset."""
-    return [dataset_folder(folder), widget(Export(), "format"), widget(Export(), "validation"), object_word()]
+    return [dataset_folder(), widget(Export(), "format"), widget(Export(), "validation"), object_word()]
 
 
 class PicksSavedFile(io.ComfyNode):

@@ -1,7 +1,6 @@
 """Refines a label to what really changed between a good photo and its result, and rejects samples with no defect."""
 
 from collections import Counter
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -170,23 +169,6 @@ def check(
     connected = ndimage.binary_propagation(regions & claimed.numpy(), structure=np.ones((3, 3)), mask=regions)
     sample = refine_mask(good, result, torch.from_numpy(connected) | claimed, magnitude)
     return rejection_reason(good, sample, sample.label, least) or sample
-
-
-def origin(result: Tensor, label: Tensor, good: Sequence[Tensor], turn: int) -> int:
-    """Return the number of the good photo that is most like a result outside its label.
-
-    Good photos are used in turn, so a tie goes to the one whose `turn` it is.
-    """
-    step = max(1, min(label.shape) // 128)
-    outside = ~label[::step, ::step]
-
-    def rank(number: int) -> tuple[float, bool]:
-        difference = rgb(good[number])[::step, ::step] - rgb(result)[::step, ::step]
-        distance = float(difference[outside].abs().sum())
-        out_of_turn = number != turn % len(good)
-        return distance, out_of_turn
-
-    return min(range(len(good)), key=rank)
 
 
 def tally(rejected: Counter[str]) -> str:

@@ -15,8 +15,9 @@ from ...comfy import prompt
 from ...comfy.inpainting import MaskedLatents
 from ...comfy.model import Vae
 from ...data.masks import bounding_box
-from ...data.sets import DefectSet
+from ...data.sets import DefectSet, RealDefect
 from ...placement.planner import NoRoomError, Planner, Try
+from ...placement.references import SeparateDefect
 from ...placement.search import MAX_TURN
 from ..interface import Setup
 from ..windowed import Reference
@@ -44,7 +45,6 @@ class TokenPair:
         self._model, self._clip, self._vae = setup.checkpoint
         self._setup = setup
         self._defect = defect
-        self._real_defects = setup.inputs.defects[defect][:_MAX_VIEWS]
         self._config = config
         self._seed = seed
         for word in (defect, setup.object):
@@ -63,6 +63,13 @@ class TokenPair:
     def defect_views(self) -> MaskedLatents:
         """The real defects' windows, flipped and turned, each with the box round its defect."""
         return self._views["defect"]
+
+    @cached_property
+    def _real_defects(self) -> Sequence[RealDefect]:
+        """The first few whose boxes show a defect, or the first few of all if none does."""
+        found = self._setup.inputs.defects[self._defect]
+        distinct = (real for real in found if not (isinstance(real, SeparateDefect) and real.is_plain))
+        return list(islice(distinct, _MAX_VIEWS)) or found[:_MAX_VIEWS]
 
     @cached_property
     def _views(self) -> dict[str, MaskedLatents]:

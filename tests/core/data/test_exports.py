@@ -135,16 +135,17 @@ def test_types_that_readers_would_confuse_are_refused(types):
         FORMATS["mvtec"]("nut", types)
 
 
-def test_save_dataset_finds_each_images_good_photo_and_never_mixes(host_folders):
+def test_save_dataset_finds_each_images_good_photo(host_folders):
     good = torch.stack([speckle(SIZE, seed) for seed in range(3)])
     labels = torch.stack([*LABELS[:3], LABELS[0] & False]).float()
     inputs = {"images": good[[1, 1, 0, 2]] * (1 - labels[..., None]), "labels": labels, "good_photos": good}
-    for _ in range(2):
+    for added in (3, 0):
         (summary,) = execute(SaveDataset, **inputs, folder="set", format="mvtec")
-    assert summary == "Saved 3 samples and 3 good photos in set. Left out 1 with an empty label."
+        assert summary == (
+            f"Added {added} of 3 samples. The dataset holds 3 samples and 3 good photos. "
+            "Left out 1 with an empty label."
+        )
     lines = list(manifest.lines(host_folders[1] / "set"))
     assert [line["image"].split("/")[:2] for line in lines] == [["part", "test"]] * 2 + [["train_defects", "images"]]
-    with pytest.raises(InputError, match=r"other settings or photos \(other samples\)"):
-        execute(SaveDataset, **inputs | {"images": inputs["images"] * 0.99}, folder="set", format="mvtec")
     with pytest.raises(InputError, match="outside"):
         execute(SaveDataset, **inputs, folder="../set")

@@ -220,7 +220,12 @@ def test_evaluating_trains_on_real_images_but_neither_scores_them_nor_takes_them
 @pytest.mark.parametrize(("record", "outlines"), [({}, 2), ({"reference_box": [4, 4, 10, 10]}, 1)])
 def test_the_sheet_outlines_the_part_of_the_reference_that_was_used(photos, tmp_path, record, outlines):
     (photos / "pit/a_mask.png").write_bytes(mask_png(PIT | box(SIZE, 4, 14, 6, 3)))
-    write(tmp_path / "out", checked(find_set(photos)), [1], record={"reference": "pit/a.png", "reference_mask": "pit/a_mask.png", **record})
+    write(
+        tmp_path / "out",
+        checked(find_set(photos)),
+        [1],
+        record={"reference": "pit/a.png", "reference_mask": "pit/a_mask.png", **record},
+    )
     panel = read_photo(tmp_path / "out" / CONTACT_SHEET).array[:, : sheet._SIDE]
     outline = (panel == sheet._OUTLINE).all(2)
     assert ndimage.label(outline, np.ones((3, 3)))[1] == outlines

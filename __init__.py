@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from comfy_api.latest import ComfyExtension
 
-    from .core.api import evaluate, generate, preview, remake
+    from .core.api import discard, evaluate, generate, preview, remake, share
     from .core.errors import InputError
 
-__all__ = ["InputError", "evaluate", "generate", "preview", "remake"]
+__all__ = ["InputError", "discard", "evaluate", "generate", "preview", "remake", "share"]
 
 WEB_DIRECTORY = "web"
 """Holds the editor's scripts and the nodes' help pages."""

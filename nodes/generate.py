@@ -8,20 +8,24 @@ from ..core.comfy import directories
 from ..core.comfy.model import Clip, Model, Vae
 from ..core.comfy.progress import in_editor
 from ..core.compositing.strength import Strength
-from ..core.data.manifest import SampleRange
+from ..core.data import gallery
+from ..core.data.export import Export
+from ..core.data.manifest import MAX_SAMPLES, SampleRange
 from ..core.data.photos import read_photo
-from ..core.data.writer import Export
+from ..core.errors import InputError
 from ..core.pipeline.dataset_job import DatasetJob, open_dataset
-from ..core.pipeline.job import Job
+from ..core.pipeline.job import Job, JobSettings
 from ..core.pipeline.remake import StoredSample
 from . import method_choice, results, sockets, widgets
 from .sockets import ConfiguredSet
 
+_BALANCE = "Bring every type up to count labels, real ones included. Off makes count samples of each type."
 
-class GenerateDataset(io.ComfyNode):
+
+class GenerateDataset(method_choice.ChoosesMethod):
     """It holds no [dataset](datasets.md) in memory, so a job may be of any length. Other settings, photos or weights
     into a used folder are refused. The folder cannot lie outside ComfyUI's output folder. The `paste` method needs
-    no model.
+    no model. Its [gallery](editor.md#reviewing-samples) shows every sample, discards bad ones and offers a download.
     """
 
     @classmethod
@@ -33,7 +37,7 @@ class GenerateDataset(io.ComfyNode):
             description="Writes labelled samples of every defect type to disk as it makes them. Run it again to finish "
             "a job that was stopped, or with a higher count to add to one.",
             inputs=[
-                *sockets.checkpoint_inputs(),
+                *method_choice.checkpoint_inputs(),
                 sockets.set_input(),
                 *widgets.export(),
                 widgets.widget(SampleRange(), "count"),
@@ -49,6 +53,9 @@ class GenerateDataset(io.ComfyNode):
                 method_choice.settings_input(),
                 widgets.widget(Export(), "real_share", optional=True),
                 *widgets.strength(),
+                widgets.widget(Export(), "images", optional=True),
+                widgets.widget(JobSettings(), "balance", optional=True, help=_BALANCE),
+                widgets.widget(JobSettings(), "outline", optional=True),
             ],
             outputs=[
                 io.Image.Output(display_name="preview", tooltip="The dataset's contact sheet."),
@@ -83,21 +90,27 @@ class GenerateDataset(io.ComfyNode):
         real_share: float = Export().real_share,
         min_strength: float = Strength().min_strength,
         max_strength: float = Strength().max_strength,
+        images: str = Export().images,
+        balance: bool = JobSettings().balance,
+        outline: str = JobSettings().outline,
         **choice: Any,
     ) -> io.NodeOutput:
         checkpoint = sockets.checkpoint(model, clip, vae)
         method = method_choice.chosen_method(checkpoint, **choice)
         settings = defect_set.settings.changed(object=object, seed=seed, focus=focus, check=check_labels)
-        settings = settings.changed(min_strength=min_strength, max_strength=max_strength)
+        settings = settings.changed(
+            min_strength=min_strength, max_strength=max_strength, balance=balance, outline=outline
+        )
         job = Job(defect_set.inputs, method, settings)
         indexes = SampleRange().changed(count=count, start=start).indexes()
         path = directories.subfolder(directories.output_folder(), folder)
-        export = Export().changed(format=format, validation=validation, real_share=real_share)
+        export = Export().changed(format=format, validation=validation, real_share=real_share, images=images)
         writer = open_dataset(path, job, export)
         # No latent is previewed, since the gallery shows each sample as it is made.
         summary = DatasetJob(writer, job, checkpoint, "from a workflow", in_editor()).generate(indexes)
         preview = sockets.image(read_photo(summary.contact_sheet))
-        return io.NodeOutput(preview, str(summary), folder, ui=results.shown(str(summary), dataset=path))
+        text = f"{method_choice.described(method, **choice)} {summary}"
+        return io.NodeOutput(preview, text, folder, ui=results.shown(text, dataset=path))
 
 
 class RemakeSample(io.ComfyNode):
@@ -111,13 +124,19 @@ class RemakeSample(io.ComfyNode):
             node_id="FlawsmithRemakeSample",
             display_name="Remake Sample",
             category="Flawsmith/Finishing",
-            description="Makes one sample of a generated dataset again, from its line in the manifest.",
+            description="Makes one sample of a generated dataset again, by the type and index that its gallery shows.",
             inputs=[
                 *sockets.checkpoint_inputs(),
                 widgets.dataset_folder(),
                 io.Int.Input(
-                    "line", default=1, min=1, max=2**31, tooltip="The line of manifest.jsonl, counting from 1."
+                    "line",
+                    default=0,
+                    min=0,
+                    max=2**31,
+                    tooltip="A line of manifest.jsonl, counting from 1, in place of defect and index. 0 uses those.",
                 ),
+                io.String.Input("defect", default="", optional=True, tooltip="The sample's type. Empty is the first."),
+                io.Int.Input("index", default=0, min=0, max=MAX_SAMPLES - 1, optional=True, tooltip="Its index."),
             ],
             outputs=[
                 io.Image.Output(display_name="image", tooltip="The sample."),
@@ -126,9 +145,27 @@ class RemakeSample(io.ComfyNode):
         )
 
     @classmethod
+    def fingerprint_inputs(cls, folder: str | None, **_: object) -> object:
+        """Run again whenever the dataset's manifest has changed. A linked folder arrives as None, and may be any."""
+        try:
+            return gallery.stamp(directories.subfolder(directories.output_folder(), folder or ""))
+        except InputError:
+            return float("nan")
+
+    @classmethod
     def execute(
-        cls, folder: str, line: int, model: Model | None = None, clip: Clip | None = None, vae: Vae | None = None
+        cls,
+        folder: str,
+        line: int,
+        model: Model | None = None,
+        clip: Clip | None = None,
+        vae: Vae | None = None,
+        defect: str = "",
+        index: int = 0,
     ) -> io.NodeOutput:
-        stored = StoredSample(directories.subfolder(directories.output_folder(), folder), line)
+        path = directories.subfolder(directories.output_folder(), folder)
+        stored = StoredSample.find(path, line, defect.strip(), index)
         sample = stored.remake(sockets.checkpoint(model, clip, vae), in_editor(model))
-        return io.NodeOutput(sockets.image(sample.photo), sockets.mask(sample.label))
+        image = sockets.image(sample.photo)
+        text = f"Made {sample.defect} {sample.index} again. {stored.difference(sample)}".strip()
+        return io.NodeOutput(image, sockets.mask(sample.label), ui=results.shown(text, picture=image))

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from comfy_api.latest import io
-from pydantic import BaseModel, NonNegativeInt
+from pydantic import BaseModel, ConfigDict, NonNegativeInt
 from torch import Tensor
 
 from ..core.comfy import directories
@@ -12,9 +12,10 @@ from ..core.data import folders, memory, samples
 from ..core.data.checking import checked
 from ..core.data.naming import comma_list
 from ..core.data.photos import Photo
+from ..core.data.readers.options import ReadingOptions
 from ..core.data.sets import MAX_REFERENCES, DefectSet
 from ..core.errors import InputError
-from . import results, sockets
+from . import results, sockets, widgets
 from .sockets import ConfiguredSet
 
 _GOOD_FOLDER = "A folder of good photos, within ComfyUI's input folder."
@@ -38,8 +39,19 @@ def _stamp(*texts: str | None) -> object:
         return float("nan")
 
 
+def _advanced(widget: io.Input) -> io.Input:
+    """Mark a widget as one that the editor may fold away. ComfyUI 0.3.75 has no argument for this."""
+    widget.extra_dict = {"advanced": True}
+    return widget
+
+
 class Source(BaseModel):
-    """The values of Load Defect Set's widgets. The editor also sends them alone, to show what a folder holds."""
+    """The values of Load Defect Set's widgets. The editor also sends them alone, to show what a folder holds.
+
+    Those that are not named here are the `ReadingOptions`.
+    """
+
+    model_config = ConfigDict(extra="allow")
 
     folder: str = ""
     good_folder: str = ""
@@ -52,17 +64,20 @@ class Source(BaseModel):
         good = _path(self.good_folder)
         fence = directories.input_folder()
         if path:
-            found = folders.find_set(path, name=self.defect, types=comma_list(self.types), good=good, fence=fence)
+            options = ReadingOptions().changed(**self.model_extra or {})
+            types = comma_list(self.types)
+            found = folders.find_set(path, name=self.defect, types=types, good=good, fence=fence, options=options)
         else:
             found = samples.sample_set()
-            found = DefectSet(found.defects, folders.good_photos(good, fence)) if good else found
+            found = folders.with_good_photos(found, good, fence) if good else found
         return checked(found, self.references)
 
 
 class LoadDefectSet(io.ComfyNode):
     """[Drop a folder, a zip archive or many files](editor.md#bringing-photos-in) on the node, or pick a folder from its
     list. A defect set holds file names and settings. It passes through Augment Photos and Place Defects to Generate
-    Dataset. No path or link in [the folder](inputs.md) may lead out of ComfyUI's input folder.
+    Dataset. No path or link in [the folder](inputs.md) may lead out of ComfyUI's input folder. The advanced
+    widgets override what it would guess.
     """
 
     @classmethod
@@ -76,8 +91,8 @@ class LoadDefectSet(io.ComfyNode):
                 io.String.Input(
                     "folder",
                     default="",
-                    tooltip="Within ComfyUI's input folder: MVTec's layout, or photos with masks or LabelMe files "
-                    "beside them and a subfolder named good. Leave it empty for the sample washers.",
+                    tooltip="Within ComfyUI's input folder: a YOLO, COCO, VOC or MVTec dataset, or photos with masks or "
+                    "LabelMe files. Leave it empty for the sample washers.",
                 ),
                 io.String.Input(
                     "good_folder",
@@ -95,6 +110,7 @@ class LoadDefectSet(io.ComfyNode):
                     max=MAX_REFERENCES,
                     tooltip="How many real defects of each type to use, the first by name. 0 uses all.",
                 ),
+                *map(_advanced, widgets.optional_widgets(ReadingOptions(), *ReadingOptions().options())),
             ],
             outputs=[
                 sockets.set_output(),
@@ -108,8 +124,8 @@ class LoadDefectSet(io.ComfyNode):
         return _stamp(folder, good_folder)
 
     @classmethod
-    def execute(cls, **widgets: Any) -> io.NodeOutput:
-        source = Source(**widgets)
+    def execute(cls, **values: Any) -> io.NodeOutput:
+        source = Source(**values)
         inputs = source.read()
         return io.NodeOutput(ConfiguredSet(inputs), inputs.summary(), source.folder, ui=results.shown(inputs.summary()))
 
@@ -153,7 +169,7 @@ class MakeDefectSet(io.ComfyNode):
         name = defect.strip() or folders.DEFAULT_NAME
         known = earlier.inputs.defects.get(name, [])
         good = list(earlier.inputs.good)
-        masks = sockets.mask_each(defect_masks, "defect_masks", defect_photos, shared=False)
+        masks = sockets.defect_masks(defect_masks, "defect_masks", defect_photos)
         added = memory.real_defects(defect_photos, masks, Photo.of, len(known) + 1)
         if path := _path(good_folder):
             good += folders.good_photos(path, directories.input_folder())
@@ -162,4 +178,4 @@ class MakeDefectSet(io.ComfyNode):
         if not good:
             raise InputError("The set has no good photos. Connect some, or name their folder.")
         defects = {**earlier.inputs.defects, name: [*known, *added]}
-        return io.NodeOutput(earlier.with_inputs(defects=defects, good=good))
+        return io.NodeOutput(earlier.with_inputs(defects=defects, good=good, own=None))

@@ -12,7 +12,8 @@ const isOurs = (node) => node.comfyClass?.startsWith("Flawsmith");
 /** A seed may declare what happens to it after a run. ComfyUI 0.3.75's editor ignores that, and would randomize it. */
 function keepSeedControl(node) {
   const declared = node.constructor.nodeData.input.required?.seed?.[1].control_after_generate;
-  if (typeof declared === "string") node.widgets.find(({ name }) => name === "control_after_generate").value = declared;
+  if (typeof declared !== "string") return;
+  node.widgets.find(({ name }) => name === "seed").linkedWidgets[0].value = declared;
 }
 
 app.registerExtension({

@@ -3,6 +3,6 @@
 from ..errors import InputError
 from .evaluating import evaluate
 from .generating import generate, preview
-from .reviewing import remake
+from .reviewing import discard, remake, share
 
-__all__ = ["InputError", "evaluate", "generate", "preview", "remake"]
+__all__ = ["InputError", "discard", "evaluate", "generate", "preview", "remake", "share"]

@@ -11,7 +11,7 @@ from typing import Any
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from ..errors import InputError
-from .folders import MAX_FILES
+from .readers.walking import MAX_FILES
 
 MAX_UNPACKED_BYTES = 10 * 10**9
 _ENCRYPTED = 0x1

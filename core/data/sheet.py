@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageOps
+from PIL import Image, ImageChops, ImageFilter, ImageOps
 from torch import Tensor
 
 from ..errors import InputError
@@ -25,27 +25,34 @@ _CLEARANCE = 3  # panel pixels between a reference's mask and its outline, which
 Labelled = tuple[Photo, Tensor]
 
 
-def strip(
-    reference: Labelled | None, good: Photo, result: Labelled, caption: str, own: Tensor | None = None
-) -> Image.Image:
-    """Draw one sample as a row: close-ups of the real defect, the good photo and the result, then the whole result.
+def panels(
+    reference: Labelled | None, good: Photo, result: Labelled, own: Tensor | None = None
+) -> dict[str, Image.Image]:
+    """Draw close-ups of one sample's "reference", "good photo" and "result", and then the "whole" result.
 
     If the result has several types of defect, `own` labels the one that the close-ups are to show.
     """
     photo, label = result
     shown = label if own is None else own
-    panels = {}
+    drawn = {}
     if reference:
-        panels["reference"] = outlined(*_close_up(*reference), clearance=_CLEARANCE)
+        drawn["reference"] = outlined(*_close_up(*reference), clearance=_CLEARANCE)
     for title, whole in (("good photo", good), ("result", photo)):
         crop, _ = _close_up(whole, shown)
-        panels[title] = _fitted(crop)
-    panels[caption] = outlined(photo, label)
-    out = Image.new("RGB", (len(panels) * _SIDE, _SIDE + _CAPTION), _PAPER)
-    for number, (title, panel) in enumerate(panels.items()):
+        drawn[title] = _fitted(crop)
+    return drawn | {"whole": outlined(photo, label)}
+
+
+def strip(
+    reference: Labelled | None, good: Photo, result: Labelled, caption: str, own: Tensor | None = None
+) -> Image.Image:
+    """Draw one sample's `panels` as a row, each under its title. `caption` is the last one's."""
+    drawn = panels(reference, good, result, own)
+    out = Image.new("RGB", (len(drawn) * _SIDE, _SIDE + _CAPTION), _PAPER)
+    for number, (title, panel) in enumerate(drawn.items()):
         left = number * _SIDE
         out.paste(panel, (left + (_SIDE - panel.width) // 2, _CAPTION + (_SIDE - panel.height) // 2))
-        ImageDraw.Draw(out).text((left + 2, 3), " ".join(title.split()), fill="white")
+        lettering.write(out, (left + 2, 2), caption if title == "whole" else title)
     return out
 
 
@@ -81,8 +88,8 @@ def _fitted(photo: Photo) -> Image.Image:
 
 def placements(targets: Iterable[Labelled]) -> Photo:
     """Draw a sheet of photos with their target masks outlined."""
-    panels = [ImageOps.pad(outlined(*target), (_SIDE, _SIDE), color=_PAPER) for target in targets]
-    return contact_sheet(panels, columns=4)
+    squares = [ImageOps.pad(outlined(*target), (_SIDE, _SIDE), color=_PAPER) for target in targets]
+    return contact_sheet(squares, columns=4)
 
 
 def contact_sheet(strips: Sequence[Image.Image], columns: int = 2) -> Photo:

@@ -15,9 +15,9 @@ from pathlib import Path
 from ..errors import InputError
 from . import archives
 from .files import WORK, numbered
+from .readers.walking import SYSTEM_FOLDERS
 
 MAX_LISTED = 1000
-SYSTEM_FOLDERS = ("__MACOSX",)
 _LISTED_DEPTH = 3
 _LOOSE_FILES = "photos"
 _ABANDONED_SECONDS = 24 * 3600

@@ -58,6 +58,16 @@ class StoredSample:
                 return cls(folder, number)
         raise InputError(f"{folder} has no sample {index} of {defect!r}. Give a type and index from its manifest.")
 
+    @classmethod
+    def find(cls, folder: Path, line: int, defect: str, index: int) -> "StoredSample":
+        """Find a sample by its `line` or, if that is 0, by type and index. An empty type is the manifest's first."""
+        if not line:
+            first = next((one["defect"] for one in manifest.lines(folder)), "")
+            return cls.of(folder, defect or first, index)
+        if defect or index:
+            raise InputError("A line names a sample by itself. Set it to 0, or leave the type and the index out.")
+        return cls(folder, line)
+
     def difference(self, sample: Sample) -> str:
         """Say how a remade sample differs from the stored image, or return nothing if they are the same."""
         try:

@@ -10,12 +10,12 @@ from pydantic import ValidationError
 
 from ...core.comfy import web_server
 from ...core.errors import InputError
-from . import inputs
+from . import datasets, inputs
 
 
 def register() -> None:
     """Add the routes to ComfyUI's server, under /flawsmith."""
-    for route in [*inputs.ROUTES]:
+    for route in inputs.ROUTES + datasets.ROUTES:
         web_server.add_route(route.method, f"/flawsmith{route.path}", _answering_errors(route.handler))
 
 

@@ -41,7 +41,9 @@ class _Download(_Dataset):
             raise InputError(f"{folder} holds no dataset. Generate one first.")
         if not self.real:
             return list(sharing.shareable_files(folder))
-        found = (file for file in sorted(folder.rglob("*")) if file.is_file() and not file.is_relative_to(folder / WORK))
+        found = (
+            file for file in sorted(folder.rglob("*")) if file.is_file() and not file.is_relative_to(folder / WORK)
+        )
         names = (file.relative_to(folder).as_posix() for file in found)
         return [(name, manifest.inside(folder, name)) for name in names]
 

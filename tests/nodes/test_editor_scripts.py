@@ -8,7 +8,6 @@ import pytest
 from playwright.sync_api import expect
 from pycocotools.coco import COCO
 
-from flawsmith.nodes import NODES
 
 MARKUP = "<img src=x onerror=window.ran=1>"
 LOADER, GENERATOR = (100, 200), (480, 130)
@@ -99,7 +98,9 @@ def test_a_set_is_uploaded_generated_reviewed_evaluated_and_downloaded(empty, ph
 def test_the_buttons_upload_a_zip_a_folder_and_files_and_the_list_offers_them(empty, photos, tmp_path):
     editor = empty
     loader = editor.add("LoadDefectSet", LOADER)
-    editor.choose_files("Upload a zip archive or files as folder", shutil.make_archive(tmp_path / "zipped", "zip", photos))
+    editor.choose_files(
+        "Upload a zip archive or files as folder", shutil.make_archive(tmp_path / "zipped", "zip", photos)
+    )
     editor.said("pit (4), stain (4)")
     editor.choose_files("Upload a zip archive or files as good_folder", sorted(photos.glob("good/*"))[:2])
     editor.said("Good photos: 2")

@@ -9,7 +9,7 @@ from ..files import WORK
 from ..manifest import MANIFEST, SETTINGS
 
 MAX_FILES = 250_000
-_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 
 
 def walk(root: Path, fence: Path | None, *, deep: bool = True) -> Iterator[Path]:
@@ -30,7 +30,7 @@ def walk(root: Path, fence: Path | None, *, deep: bool = True) -> Iterator[Path]
             continue
         visited.add(here.resolve())
         if deep:
-            folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in _SYSTEM_FOLDERS)
+            folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in SYSTEM_FOLDERS)
         else:
             folders.clear()
         count += len(files) + len(folders)

@@ -3,11 +3,12 @@ from pathlib import Path
 import matplotlib
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from flawsmith.core.data import lettering
 from flawsmith.core.data.photos import Photo
-from flawsmith.core.data.sheet import labelled_grid
+from flawsmith.core.data.sheet import labelled_grid, strip
 from flawsmith.core.methods.driftremover.loss_plot import loss_plot
 
 
@@ -17,9 +18,11 @@ def line(text):
     return image
 
 
+BLACK = Photo(np.zeros((8, 8, 3), np.uint8))
 DRAWINGS = {
     "line": line,
-    "grid": lambda text: labelled_grid([(text, [Photo(np.zeros((8, 8, 3), np.uint8))])], 200).array,
+    "grid": lambda text: labelled_grid([(text, [BLACK])], 200).array,
+    "sheet": lambda text: strip(None, BLACK, (BLACK, torch.ones(8, 8, dtype=torch.bool)), text),
     "loss": lambda text: loss_plot({text: [2.0, 1.0]}),
 }
 

@@ -8,19 +8,15 @@ import numpy as np
 import torch
 from kornia.geometry.transform import get_rotation_matrix2d, warp_affine
 
-from ...core.comfy.model import Checkpoint
+from ...core.comparison.recipes import Recipe
 from ...core.data.augment import Augmentation
 from ...core.data.photos import Box, Photo, is_grey
-from ...core.data.real_defects import real_images
 from ...core.data.sets import DefectSet
-from ...core.data.writer import Export
 from ...core.methods.driftremover import DriftRemover
 from ...core.methods.interface import PAPER, Generator, MaskKind, Method, MethodOutput, ModelKind, Request, Setup
 from ...core.methods.o2mag import O2MAG
 from ...core.methods.paste import Paste
-from ...core.pipeline.job import Job, JobSettings
-from ...core.pipeline.pipeline import Pipeline, sample_ids
-from ...core.pipeline.tally import Tally
+from ...core.pipeline.job import JobSettings
 from ...core.placement.shapes import perlin
 from ...core.settings import Settings
 
@@ -93,28 +89,9 @@ def method_of(arm: str, budget: Budget) -> Method[Any]:
     }[arm]
 
 
-def job_of(arm: str, inputs: DefectSet, budget: Budget) -> Job:
+def recipe_of(arm: str, budget: Budget) -> Recipe:
     """Perlin noise is nothing like the real defect, so its samples are not checked."""
-    return Job(inputs, method_of(arm, budget), JobSettings(check=arm != "perlin"))
-
-
-def generated(job: Job, checkpoint: Checkpoint | None, count: int) -> list[Labelled]:
-    """Make `count` samples of each type. An arm that cannot draw some of them is scored without those."""
-    pipeline = Pipeline(job, checkpoint)
-    wanted = sample_ids(job.inputs.defects, range(count))
-    tally = Tally()
-    pipeline.prepare(wanted)
-    samples = list(pipeline.run(wanted, tally))
-    if tally.made < tally.wanted:
-        print(f"{job.method.name} made only {tally.made} of {tally.wanted} samples: {dict(tally.rejected)}", flush=True)
-    samples.sort(key=lambda sample: (sample.index, sample.defect))
-    return [(sample.defect, sample.photo, sample.label) for sample in samples]
-
-
-def real_defects(inputs: DefectSet, count: int) -> list[Labelled]:
-    """The real images that a default export holds beside `count` samples of each type."""
-    images = real_images(inputs, dict.fromkeys(inputs.defects, count), Export().real_share)
-    return [(next(iter(image.labels)), image.photo, image.label) for image in images]
+    return Recipe(arm, method_of(arm, budget), JobSettings(check=arm != "perlin"))
 
 
 def augmented(inputs: DefectSet, count: int) -> list[Labelled]:

@@ -5,24 +5,28 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from statistics import fmean, stdev
+from tempfile import TemporaryDirectory
 
 import torch
-from torch import Tensor
 
 from ...core.comfy import checkpoints, fingerprint
+from ...core.comfy.model import Checkpoint
 from ...core.comfy.start import start
-from ...core.data.cache import remembered
+from ...core.comparison.compare import Comparison
+from ...core.comparison.config import ComparisonConfig
+from ...core.comparison.split import Split, split
+from ...core.data import cache as disk_cache
 from ...core.data.checking import checked
 from ...core.data.folders import find_set
-from ...core.data.sets import DefectSet
 from ...core.errors import InputError
-from ...core.evaluation import detector, examples, scores
+from ...core.evaluation import trials
 from ...core.evaluation.examples import Example
 from ...core.methods.interface import ModelKind
+from ...core.progress import Progress
 from . import arms
 
 HALVES = ("report", "tune")
@@ -44,61 +48,45 @@ class LiftConfig:
 
 @torch.inference_mode()
 def trial(folder: Path, arm: str, config: LiftConfig) -> list[float]:
-    """Return one arm's pixel AP on one set, for each seed. The first real defect of each type is its reference."""
-    inputs = checked(find_set(folder), references=1)
-    good = [Example.of(photo.name, "", photo.read(), None, _SIDE) for photo in inputs.good]
-    training = [*_samples(inputs, arm, config), *good]
-    real = _real(folder, inputs, config.half)
+    """Return one arm's pixel AP on one set, for each seed. It is a trial of `compare`, with the small detector."""
+    sides = halved(folder, config.half)
+    count = config.budget.count
+    settings = ComparisonConfig(pretrained=False, steps=config.steps, seeds=config.seeds, count=count, minutes=100_000)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    found = []
-    for seed in range(config.seeds):
-        network = detector.train(training, config.steps, seed, device, lambda: None)
-        found.append(scores.average_precision(real, [detector.predict(network, example) for example in real]))
-    print(f"{folder.name:20}{arm:14}", *(f"{value:6.1f}" for value in found), flush=True)
+
+    def models(kind: ModelKind) -> Checkpoint:
+        return _load(config.checkpoint, inpainting=kind is ModelKind.INPAINTING)
+
+    # A dataset of a method that Flawsmith does not have cannot be opened again, so Perlin's is not kept.
+    scratch = TemporaryDirectory()
+    samples = Path(scratch.name) if arm == "perlin" else _samples_folder()
+    comparison = Comparison(sides, settings, samples, models, device, Progress())
+    if script := {"real_only": arms.augmented, "copy_paste": arms.copy_pasted}.get(arm):
+        made = [Example.of("", photo, {kind: label}, _SIDE) for kind, photo, label in script(sides.training, count)]
+        good = [example for example in sides.examples if not example.labels]
+        result = trials.run(arm, [*made, *good], sides.holdout, comparison.trainer)
+    else:
+        result = comparison.trial(arms.recipe_of(arm, config.budget))
+    scratch.cleanup()
+    found = [scores.ap for scores in result.by_seed]
+    print(f"{folder.name:20}{arm:14}", *(f"{value:6.1f}" for value in found), *comparison.notes, flush=True)
     return found
 
 
-def _real(folder: Path, used: DefectSet, half: str) -> list[Example]:
-    """The photos to score on: every other photo of each type, and of the good ones."""
-    seen = [real.photo_digest for found in used.defects.values() for real in found]
-    seen += [photo.digest for photo in used.good]
+def halved(folder: Path, half: str) -> Split:
+    """Split a set, with each type's first real defect as its reference, and every other unseen photo to score."""
+    sides = split(checked(find_set(folder)), 1, _SIDE)
     by_type = defaultdict(list)
-    for example in examples.real(checked(find_set(folder, testing=True)), _SIDE, seen):
+    for example in sides.holdout.photos:
         by_type[example.defect].append(example)
-    return [example for of_type in by_type.values() for example in of_type[HALVES.index(half) :: 2]]
+    photos = [example for of_type in by_type.values() for example in of_type[HALVES.index(half) :: 2]]
+    return replace(sides, holdout=replace(sides.holdout, photos=photos))
 
 
-def _samples(inputs: DefectSet, arm: str, config: LiftConfig) -> list[Example]:
-    """One arm's training defects. Every arm of ours gets the real defects too, as a default export holds them.
-
-    The samples are cached by the photos, the job, the model and the code that draws them.
-    """
-    count = config.budget.count
-    if baseline := {"real_only": arms.augmented, "copy_paste": arms.copy_pasted}.get(arm):
-        return [Example.of("", *sample, _SIDE) for sample in baseline(inputs, count)]
-    job = arms.job_of(arm, inputs, config.budget)
-    checkpoint = None
-    if job.method.model is not ModelKind.NONE:
-        checkpoint = _load(config.checkpoint, inpainting=job.method.model is ModelKind.INPAINTING)
-
-    def make() -> dict[str, Tensor]:
-        made = [Example.of("", *sample, _SIDE) for sample in arms.generated(job, checkpoint, count)]
-        return {f"{n:06d} {one.defect}": torch.cat([one.image, one.label[None]]) for n, one in enumerate(made)}
-
+def _samples_folder() -> Path:
+    """Return where the arms' datasets are kept. It changes with the code that draws them."""
     sources = [*sorted(_CORE.rglob("*.py")), Path(arms.__file__)]
-    digest = fingerprint.fingerprint(
-        {defect: found[0].digest for defect, found in inputs.defects.items()},
-        [photo.digest for photo in inputs.good],
-        job.record(),
-        count,
-        checkpoint and fingerprint.of_checkpoint(checkpoint),
-        [file.read_bytes() for file in sources],
-    )
-    cached = []
-    for name, channels in sorted(remembered(f"lift-{digest}", make).items()):
-        _, _, defect = name.partition(" ")
-        cached.append(Example(name, defect, channels[:3], channels[3] > 0))
-    return cached + [Example.of("", *image, _SIDE) for image in arms.real_defects(inputs, count)]
+    return disk_cache.folder() / f"lift-{fingerprint.fingerprint([file.read_bytes() for file in sources])}"
 
 
 def measure(root: Path, names: Sequence[str], config: LiftConfig) -> dict[str, object]:

@@ -14,7 +14,7 @@ from .attention import DualAttentionEnhancement, TriBranchAttention
 from .compare_methods import CompareMethods
 from .cut_paste import CutAndPaste, SeededStart
 from .ddim import BackgroundSampler, DDIMInvert
-from .evaluate import EvaluateDataset
+from .evaluate import CompareRecipes, EvaluateDataset
 from .finishing import CheckLabels, ContactSheet, DefectStrength
 from .focus import FocusOnDefect, MaskToBox, PasteBack
 from .generate import GenerateDataset, RemakeSample
@@ -37,6 +37,7 @@ from .words import DefectPrompts
 NODES: list[type[io.ComfyNode]] = [
     SynthesizeDefects,
     GenerateDataset,
+    CompareRecipes,
     LoadModel,
     *SETTINGS_NODES.values(),
     LoadPhotoAndMask,

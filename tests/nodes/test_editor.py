@@ -11,7 +11,8 @@ from flawsmith.core.data import samples
 from flawsmith.nodes import NODES
 
 QUICK = {"steps": 10, "ago_steps": 3, "count": 1, "repeats": 1, "values": "1, 7.5"}
-TEMPLATE_QUICK = QUICK | {"value": 10, "values": "0, 0.6", "token_steps": 2}
+TEMPLATE_QUICK = QUICK | {"value": 10, "values": "0, 0.6", "token_steps": 1}
+TEMPLATE_QUICK |= {"steps": 4, "seeds": 2, "pretrained": False, "looks": False}
 
 
 def test_every_workflow_is_a_template_with_a_thumbnail(editor):

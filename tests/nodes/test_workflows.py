@@ -188,6 +188,14 @@ def test_the_dataset_workflow_reads_a_folder_and_adds_to_its_own_output(server):
     assert "other settings or photos (defects)" in str(server.result(server.queue(prompt), seconds=60)["status"])
 
 
+def test_the_dataset_workflow_leaves_enough_real_defects_for_a_verdict(server):
+    nodes = {node["class_type"]: node["inputs"] for node in server.prompt_from("defect_folder_to_dataset.json").values()}
+    source = nodes["FlawsmithLoadDefectSet"]
+    real_defects = len(list((server.base / "input" / source["folder"]).rglob("*_mask.png")))
+    assert 0 < source["references"] <= real_defects - 5
+    assert nodes["FlawsmithGenerateDataset"]["method"] == "paste"  # so it needs no choice and no checkpoint
+
+
 def test_a_deleted_token_is_written_again_and_is_otherwise_cached(server):
     prompt = on_the_sandbox(server, "driftremover", steps=1, name="kept")
     ids = ids_by_type(prompt)

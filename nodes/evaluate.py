@@ -163,7 +163,7 @@ class CompareRecipes(io.ComfyNode):
         path = directories.subfolder(directories.output_folder(), folder)
         sides = split(defect_set.inputs, references, config.size)
         models = None if checkpoint is None else lambda _: checkpoint
-        comparison = Comparison(sides, config, path, models, memory.free_device(), in_editor(model))
+        comparison = Comparison(sides, config, path, models, memory.free_device(), in_editor())
         return _saved(comparison.report(chosen, _how_to, logging.info), path)
 
 

@@ -106,7 +106,6 @@ class GenerateDataset(method_choice.ChoosesMethod):
         path = directories.subfolder(directories.output_folder(), folder)
         export = Export().changed(format=format, validation=validation, real_share=real_share, images=images)
         writer = open_dataset(path, job, export)
-        # No latent is previewed, since the gallery shows each sample as it is made.
         summary = DatasetJob(writer, job, checkpoint, "from a workflow", in_editor()).generate(indexes)
         preview = sockets.image(read_photo(summary.contact_sheet))
         text = f"{method_choice.described(method, **choice)} {summary}"
@@ -165,7 +164,7 @@ class RemakeSample(io.ComfyNode):
     ) -> io.NodeOutput:
         path = directories.subfolder(directories.output_folder(), folder)
         stored = StoredSample.find(path, line, defect.strip(), index)
-        sample = stored.remake(sockets.checkpoint(model, clip, vae), in_editor(model))
+        sample = stored.remake(sockets.checkpoint(model, clip, vae), in_editor())
         image = sockets.image(sample.photo)
         text = f"Made {sample.defect} {sample.index} again. {stored.difference(sample)}".strip()
         return io.NodeOutput(image, sockets.mask(sample.label), ui=results.shown(text, picture=image))

@@ -76,8 +76,8 @@ class Source(BaseModel):
 class LoadDefectSet(io.ComfyNode):
     """[Drop a folder, a zip archive or many files](editor.md#bringing-photos-in) on the node, or pick a folder from its
     list. A defect set holds file names and settings. It passes through Augment Photos and Place Defects to Generate
-    Dataset. No path or link in [the folder](inputs.md) may lead out of ComfyUI's input folder. The advanced
-    widgets override what it would guess.
+    Dataset. No path or link in [the folder](inputs.md) may lead out of ComfyUI's input folder. The widgets from
+    `layout` on override what it would guess.
     """
 
     @classmethod
@@ -91,8 +91,8 @@ class LoadDefectSet(io.ComfyNode):
                 io.String.Input(
                     "folder",
                     default="",
-                    tooltip="Within ComfyUI's input folder: a YOLO, COCO, VOC or MVTec dataset, or photos with masks or "
-                    "LabelMe files. Leave it empty for the sample washers.",
+                    tooltip="Within ComfyUI's input folder: a YOLO, COCO, VOC or MVTec dataset, or photos with masks "
+                    "or LabelMe files. Leave it empty for the sample washers.",
                 ),
                 io.String.Input(
                     "good_folder",

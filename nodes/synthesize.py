@@ -7,7 +7,7 @@ from comfy_api.latest import io, ui
 from torch import Tensor
 
 from ..core.comfy.model import Checkpoint, Clip, Model, Vae
-from ..core.comfy.progress import in_editor
+from ..core.comfy.progress import end_on, in_editor
 from ..core.compositing import check
 from ..core.compositing.strength import Strength
 from ..core.data import memory
@@ -63,7 +63,8 @@ class Photos:
         if self._inputs.shapes:
             settings = settings.changed(shape="masks")
         job = Job(self._inputs, method, settings, photos_in_turn=True)
-        pipeline = Pipeline(job, checkpoint, in_editor(checkpoint.model if checkpoint else None))
+        progress = in_editor(checkpoint.model if checkpoint else None)
+        pipeline = Pipeline(job, checkpoint, progress)
         images = torch.empty(count, height, width, channels)
         labels = torch.empty(count, height, width)
         good_numbers = [0] * count
@@ -72,6 +73,7 @@ class Photos:
             images[sample.index] = sample.photo.pixels()
             labels[sample.index] = sample.label
             good_numbers[sample.index] = sample.good
+        end_on(progress, Photo.of(images[0]))
         report = f"{check.tally(tally.rejected)} {tally.findings(settings.check_kind)}"
         return Drawn(origins.drawn_on(images, self._good, good_numbers), labels, report)
 

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ..core.comfy.start import start
+from ..core.comparison.config import ComparisonConfig
 from ..core.data.manifest import SampleRange
 from ..core.data.writer import Export
-from ..core.evaluation.report import EvaluationConfig
+from ..core.evaluation.config import EvaluationConfig
 from ..core.methods import METHODS
 from ..core.methods.interface import PAPER
 from ..core.pipeline.job import JobSettings
@@ -100,6 +101,7 @@ def _settings_page() -> str:
         if len(method.presets) > 1:
             sections.append(_presets_section(method.name, method.presets))
     sections.append(_settings_section("`flawsmith evaluate`", EvaluationConfig(), recorded=False))
+    sections.append(_settings_section("`flawsmith compare`", ComparisonConfig(), recorded=False))
     return "\n".join([_SETTINGS_OPENING, *sections])
 
 

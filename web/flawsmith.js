@@ -1,11 +1,10 @@
 // Registers the pack with the editor, and gives each node the parts that it needs.
 
-import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
 import { addFolderRows } from "./folders.js";
 import { addGallery } from "./gallery.js";
 import { after, element } from "./parts.js";
-import { clearLatentPreviews, showResult } from "./results.js";
+import { showResult } from "./results.js";
 
 const isOurs = (node) => node.comfyClass?.startsWith("Flawsmith");
 
@@ -23,9 +22,6 @@ app.registerExtension({
     globalThis.document.head.append(
       element("link", { rel: "stylesheet", href: new URL("flawsmith.css", import.meta.url) }),
     );
-    for (const ending of ["execution_success", "execution_error", "execution_interrupted"]) {
-      api.addEventListener(ending, () => app.graph.nodes.filter(isOurs).forEach(clearLatentPreviews));
-    }
   },
 
   nodeCreated(node) {

@@ -1,7 +1,7 @@
 // Gives each widget that names an input folder a row with a list of the folders and upload buttons, and takes drops.
 // The widget itself stays free text, so that saved values and links work.
 
-import { addPart, after, ask, button, element, isLinked, listen, offer, widen } from "./parts.js";
+import { addPart, after, ask, button, element, fit, isLinked, listen, offer } from "./parts.js";
 import { hasText, showError, showText } from "./results.js";
 import { chosenFiles, droppedFiles, upload } from "./upload.js";
 
@@ -17,7 +17,7 @@ export function addFolderRows(node) {
   const rows = widgets.map((widget) => row(node, widget));
   const part = element("div", { className: "flawsmith-folders" }, ...rows);
   addPart(node, "folders", part, () => [ROW_HEIGHT * rows.length, ROW_HEIGHT * rows.length]);
-  widen(node, WIDTH);
+  fit(node, WIDTH);
 
   node.onDragOver = (event) => event.dataTransfer.types.includes("Files");
   node.onDragDrop = (event) => {

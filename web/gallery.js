@@ -2,7 +2,7 @@
 // It shows whatever the node's folder holds, so it also works during a job, after an error and after a restart.
 
 import { app } from "../../scripts/app.js";
-import { addPart, address, after, ask, button, element, fileAddress, isLinked, listen, offer, widen } from "./parts.js";
+import { addPart, address, after, ask, button, element, fileAddress, fit, isLinked, listen, offer } from "./parts.js";
 import { showError } from "./results.js";
 
 const GENERATOR = "FlawsmithGenerateDataset";
@@ -18,7 +18,7 @@ export function addGallery(node) {
   const widget = node.widgets.find(({ name }) => name === "folder");
   const follow = () => isLinked(node, "folder") || gallery.open(widget.value);
   addPart(node, "gallery", gallery.part, () => gallery.body.hidden ? HEIGHTS.empty : HEIGHTS.full);
-  widen(node, WIDTH);
+  fit(node, WIDTH);
   after(widget, "callback", follow);
   after(node, "onAdded", () => setTimeout(follow)); // by when a saved node has its values
   after(node, "onExecuted", (output) => output?.dataset && gallery.open(output.dataset.at(-1)));
@@ -44,7 +44,7 @@ class Gallery {
     this.pages = element("span");
     this.previous = button("‹", "Previous page", () => this.turnTo(this.page - 1));
     this.next = button("›", "Next page", () => this.turnTo(this.page + 1));
-    this.list = element("div", { className: "flawsmith-samples" });
+    this.list = element("div", { className: "flawsmith-samples", onpointerleave: () => this.refresh() });
     this.body = element(
       "div",
       { className: "flawsmith-body", hidden: true },
@@ -80,7 +80,7 @@ class Gallery {
     this.body.hidden = !found.totals?.length;
     if (found.error) this.totals.replaceChildren(found.error.message);
     else this.draw(found);
-    this.node.setDirtyCanvas(true, true);
+    fit(this.node);
   }
 
   draw({ folder, path, totals, page, pages, samples }) {
@@ -103,11 +103,11 @@ class Gallery {
     this.drawSamples(folder, samples);
   }
 
-  /** A discarded sample keeps its place until the page is turned, so that no other Discard moves under the pointer. */
+  /** No row moves under the pointer, where a click would discard the wrong sample. A discarded one keeps its place. */
   drawSamples(folder, samples) {
     const current = new Map(samples.map((sample) => [JSON.stringify(sample), sample]));
     for (const [key, row] of this.rows) {
-      if (current.has(key) || row.inert) continue;
+      if (current.has(key) || row.inert || this.list.matches(":hover")) continue;
       row.remove();
       this.rows.delete(key);
     }

@@ -63,8 +63,11 @@ export function addPart(node, name, part, heights) {
   node.setDirtyCanvas(true, true);
 }
 
-/** Make a new node at least this wide, and tall enough for its parts. A saved one then takes its saved size. */
-export const widen = (node, width) => node.setSize([Math.max(node.size[0], width), node.computeSize()[1]]);
+/** Make a node tall enough for its parts, and at least this wide. A saved node gets its own width back afterwards. */
+export function fit(node, width = 0) {
+  node.setSize([Math.max(node.size[0], width), Math.max(node.size[1], node.computeSize()[1])]);
+  node.setDirtyCanvas(true, true);
+}
 
 export const isLinked = (node, name) => node.inputs.some((input) => input.name === name && input.link !== null);
 

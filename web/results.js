@@ -1,7 +1,6 @@
 // Draws what a node says: its text, and links to the files that it wrote. nodes/results.py sends both.
 
-import { app } from "../../scripts/app.js";
-import { addPart, element, fileAddress } from "./parts.js";
+import { addPart, element, fileAddress, fit } from "./parts.js";
 
 const LEAST_HEIGHT = 20;
 const TALLEST_UNASKED = 150; // longer text scrolls, until the user makes the node taller
@@ -27,16 +26,6 @@ function show(node, className, ...children) {
     addPart(node, "text", part, () => [Math.min(needed(), TALLEST_UNASKED), needed()]);
   }
   const content = element("div", { className }, ...children);
-  new globalThis.ResizeObserver(() => node.setDirtyCanvas(true, true)).observe(content);
+  new globalThis.ResizeObserver(() => fit(node)).observe(content);
   parts.get(node).replaceChildren(content);
-}
-
-/** The editor leaves a job's last latent preview on its node, in place of any picture that the node then sent. */
-export function clearLatentPreviews(node) {
-  if (!app.nodePreviewImages[node.id]) return;
-  delete app.nodePreviewImages[node.id];
-  node.imgs = node.images = undefined;
-  const preview = node.widgets.find((widget) => widget.name === "$$canvas-image-preview");
-  if (preview) node.removeWidget(preview);
-  node.setDirtyCanvas(true, true);
 }

@@ -15,6 +15,7 @@ from .manifest import MANIFEST
 
 PAGE = 12
 _COLUMNS = ("reference", "good photo", "result", "whole")
+_GAP = 1
 _QUALITY = 92
 
 _Texts = dict[tuple[str, int], bytes]
@@ -50,7 +51,8 @@ def picture(folder: Path, defect: str, index: int) -> bytes:
     row = Image.new("RGB", (side * len(_COLUMNS), side))
     for column, name in enumerate(_COLUMNS):
         if name in panels:
-            row.paste(ImageOps.pad(panels[name], (side, side)), (column * side, 0))
+            square = ImageOps.pad(panels[name], (side, side))
+            row.paste(ImageOps.crop(square, _GAP), (column * side + _GAP, _GAP))
     encoded = BytesIO()
     row.save(encoded, "JPEG", quality=_QUALITY, subsampling=0)
     return encoded.getvalue()
@@ -70,6 +72,6 @@ def _texts(folder: Path) -> _Texts:
 
 @lru_cache(maxsize=2)
 def _read_texts(folder: Path, _stamp: tuple[int, ...]) -> _Texts:
-    """Read the samples in order of index, so that a new one comes last and moves no other to another page."""
+    """Read the samples in order of index, so that one made in place of a discarded sample comes last."""
     found = {(line["defect"], line["index"]): manifest.encode(line) for line in manifest.lines(folder)}
     return {key: found[key] for key in sorted(found, key=lambda key: key[::-1])}

@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 from pycocotools.coco import COCO
 
+from flawsmith.core.data.photos import read_photo
 
 MARKUP = "<img src=x onerror=window.ran=1>"
 LOADER, GENERATOR = (100, 200), (480, 130)
@@ -72,13 +73,20 @@ def test_a_set_is_uploaded_generated_reviewed_evaluated_and_downloaded(empty, ph
     editor.said("Made 1 sample")
     expect(page.get_by_alt_text("pit 7")).to_be_attached()
     expect(totals).to_contain_text("14 samples (pit 7, stain 7)")
+    page.get_by_label("Defect type").select_option("pit")
+    expect(page.get_by_alt_text("pit 0")).to_be_attached()
+    assert names_in_gallery(editor) == [f"pit {index}" for index in (0, 1, 2, 3, 4, 5, 7)]
 
-    judge = editor.add("EvaluateDataset", (1000, 130), steps=4, size=64, looks=False)
+    judge = editor.add("EvaluateDataset", (1000, 130), steps=4, size=64, looks=False, seeds=1, pretrained=False)
     editor.connect(node, "folder", judge, "folder")
     editor.connect(loader, "folder", judge, "real_folder")
     succeeded(editor, editor.run())
     editor.said("Made 0 samples")
-    editor.said("AP")
+    editor.show_foot_of(judge)
+    editor.said("pixel AP")
+    editor.wait_for_picture(judge)
+    editor.show_foot_of(judge)
+    assert "<html" in editor.download("Download report.html").read_text(encoding="utf-8")
 
     editor.show_foot_of(node)
     zipfile.ZipFile(editor.download("Download the dataset")).extractall(tmp_path)
@@ -86,8 +94,8 @@ def test_a_set_is_uploaded_generated_reviewed_evaluated_and_downloaded(empty, ph
     for split in ("train", "val"):
         coco = COCO(tmp_path / "journey" / "annotations" / f"instances_{split}.json")
         for label in coco.anns.values():
-            (image,) = (tmp_path / "journey").rglob(coco.imgs[label["image_id"]]["file_name"])
-            assert coco.annToMask(label).shape == plates.SIZE
+            image = tmp_path / "journey" / "images" / split / coco.imgs[label["image_id"]]["file_name"]
+            assert coco.annToMask(label).shape == read_photo(image).size
             assert coco.annToMask(label).sum() == label["area"] > 0
             found.add(image.stem)
     made = {f"pit_{index:05}" for index in (0, 1, 2, 3, 4, 5, 7)} | {f"stain_{index:05}" for index in range(7)}
@@ -136,7 +144,7 @@ def test_a_users_words_stay_text_on_nodes_and_in_the_gallery(empty, photos, tmp_
 
 def test_any_nodes_text_is_drawn_and_no_latent_preview_outlasts_the_job(empty):
     editor = empty
-    model, sample = editor.add("SandboxLoader", (100, 150)), editor.add("SamplePhotos", (100, 350))
+    model, sample = editor.add("LoadModel", (100, 180), checkpoint="sandbox"), editor.add("SamplePhotos", (100, 350))
     drawer = editor.add("SynthesizeDefects", (420, 130), count=1, steps=4, preset="fast", check_labels=False)
     saver = editor.add("SaveDataset", (800, 130), folder="saved")
     for name in ("model", "clip", "vae"):
@@ -146,12 +154,50 @@ def test_any_nodes_text_is_drawn_and_no_latent_preview_outlasts_the_job(empty):
     for name in ("images", "labels"):
         editor.connect(drawer, name, saver, name)
     editor.connect(sample, "good_photos", saver, "good_photos")
-    editor.page.evaluate("app.api.addEventListener('b_preview_with_metadata', () => window.previewed = true)")
     succeeded(editor, editor.run())
-    editor.said("Saved 1")
+    editor.said("Added 1")
     expect(editor.page.locator(".flawsmith-sample img")).to_have_js_property("naturalWidth", 768)
-    assert editor.page.evaluate("window.previewed")
-    editor.page.wait_for_function("app.graph.nodes.every(node => !node.imgs?.some(img => img.src.startsWith('blob')))")
+    editor.said("Loaded sandbox")
+    shown = "id => app.graph.getNodeById(id).imgs?.[0]?.naturalWidth"
+    editor.page.wait_for_function(f"id => ({shown})(id) === 512", arg=drawer)  # the sample, and not its small latent
+
+
+def test_the_gallery_fills_during_a_job_and_is_there_after_cancel_and_in_a_saved_workflow(slow, empty, photos):
+    editor, page = empty, empty.page
+    loader = editor.add("LoadDefectSet", LOADER, types="pit")
+    node = generator(editor, loader, folder="long", count=1000)
+    editor.drop_on(loader, photos)
+    editor.said("pit (4)")
+    job = editor.run()
+    expect(page.get_by_alt_text("pit 0")).to_be_attached(timeout=60_000)
+    editor.server.request("interrupt", {})
+    assert editor.server.result(job, seconds=120)["status"]["status_str"] == "error"
+    ((_, pits),) = editor.server.request("flawsmith/samples?folder=long")["totals"]
+    expect(page.locator(".flawsmith-totals")).to_contain_text(f"(pit {pits})")
+
+    editor.load(page.evaluate("app.graph.serialize()"))
+    editor.show_foot_of(node)
+    expect(page.get_by_alt_text("pit 0")).to_have_js_property("naturalWidth", 768)
+    with zipfile.ZipFile(editor.download("Download without real defects")) as archive:
+        assert len(archive.read("long/manifest.jsonl").splitlines()) == pits
+
+
+def test_upload_and_discard_work_with_nodes_2_0(slow, empty, photos):
+    editor, page = empty, empty.page
+    switch = "on => app.extensionManager.setting.set('Comfy.VueNodes.Enabled', on)"
+    page.evaluate(switch, True)
+    try:
+        loader = editor.add("LoadDefectSet", LOADER)
+        node = generator(editor, loader, folder="modern")
+        editor.drop_on(loader, photos)
+        editor.said("pit (4)")
+        succeeded(editor, editor.run())
+        editor.said("Made 4 samples")
+        editor.show_foot_of(node)
+        page.get_by_title("Discard pit 0 for good").click()
+        editor.said("Made 1 sample")
+    finally:
+        page.evaluate(switch, False)
 
 
 def test_the_widest_help_page_fits_its_panel(empty):

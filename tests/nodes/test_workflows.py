@@ -189,7 +189,9 @@ def test_the_dataset_workflow_reads_a_folder_and_adds_to_its_own_output(server):
 
 
 def test_the_dataset_workflow_leaves_enough_real_defects_for_a_verdict(server):
-    nodes = {node["class_type"]: node["inputs"] for node in server.prompt_from("defect_folder_to_dataset.json").values()}
+    nodes = {
+        node["class_type"]: node["inputs"] for node in server.prompt_from("defect_folder_to_dataset.json").values()
+    }
     source = nodes["FlawsmithLoadDefectSet"]
     real_defects = len(list((server.base / "input" / source["folder"]).rglob("*_mask.png")))
     assert 0 < source["references"] <= real_defects - 5

@@ -23,11 +23,10 @@ ON_THE_SANDBOX = """() => {
 SET_WIDGETS = """values => app.graph.nodes.flatMap(node => node.widgets ?? []).filter(widget => widget.name in values)
     .forEach(widget => widget.value = values[widget.name])"""
 
-ADD = """async ([kind, pos, size, values]) => {
+ADD = """async ([kind, pos, values]) => {
     const node = LiteGraph.createNode(kind);
     for (const [name, value] of Object.entries(values)) node.widgets.find(widget => widget.name === name).value = value;
     node.pos = pos;
-    if (size) node.setSize(size);
     app.graph.add(node);
     for (const frame of [1, 2]) await new Promise(requestAnimationFrame);  // the pointer finds only what is drawn
     return node.id;
@@ -38,7 +37,7 @@ CONNECT = """([source, output, target, name]) => {
 }"""
 SHOW_FOOT = """id => {
     const {pos, size} = app.graph.getNodeById(id);
-    app.canvas.ds.offset[1] = 700 - pos[1] - size[1];
+    app.canvas.ds.offset = [480 - pos[0], 700 - pos[1] - size[1]];
     app.canvas.setDirty(true, true);
 }"""
 TITLE_ON_SCREEN = """id => {
@@ -96,9 +95,9 @@ class Editor:
     def drop(self, file):
         self.page.evaluate(DROP, [*file.read_bytes()])
 
-    def add(self, kind, at=(100, 100), size=None, **values):
+    def add(self, kind, at, /, **values):
         """Add one of the pack's nodes with these widget values, and return its id."""
-        return self.page.evaluate(ADD, [f"Flawsmith{kind}", at, size, values])
+        return self.page.evaluate(ADD, [f"Flawsmith{kind}", at, values])
 
     def connect(self, source, output, target, name):
         self.page.evaluate(CONNECT, [source, output, target, name])

@@ -151,7 +151,9 @@ def test_one_progress_bar_with_previews_spans_the_job(inputs, monkeypatch, metho
     reports = []
     monkeypatch.setattr(args, "preview_method", LatentPreviewMethod.Latent2RGB)
     monkeypatch.setattr(comfy.utils, "PROGRESS_BAR_HOOK", lambda *report, **_: reports.append(report))
-    execute(SynthesizeDefects, count=1, method=method, **inputs)
+    (image,), *_ = execute(SynthesizeDefects, count=1, method=method, **inputs)
+    done, expected, (_, finished, _) = reports.pop()  # which stays on the node
+    assert (done, expected, finished) == (total, total, Photo.of(image).image())
     assert [done for done, *_ in reports] == list(range(1, total + 1))
     assert all(done <= expected <= total for done, expected, _ in reports)
     assert reports[-1][1] == total

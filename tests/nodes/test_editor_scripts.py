@@ -169,7 +169,8 @@ def test_the_gallery_fills_during_a_job_and_is_there_after_cancel_and_in_a_saved
     editor.drop_on(loader, photos)
     editor.said("pit (4)")
     job = editor.run()
-    expect(page.get_by_alt_text("pit 0")).to_be_attached(timeout=60_000)
+    first = page.locator(".flawsmith-sample img").first
+    expect(first).to_be_attached(timeout=60_000)
     editor.server.request("interrupt", {})
     assert editor.server.result(job, seconds=120)["status"]["status_str"] == "error"
     ((_, pits),) = editor.server.request("flawsmith/samples?folder=long")["totals"]
@@ -177,7 +178,7 @@ def test_the_gallery_fills_during_a_job_and_is_there_after_cancel_and_in_a_saved
 
     editor.load(page.evaluate("app.graph.serialize()"))
     editor.show_foot_of(node)
-    expect(page.get_by_alt_text("pit 0")).to_have_js_property("naturalWidth", 768)
+    expect(first).to_have_js_property("naturalWidth", 768)
     with zipfile.ZipFile(editor.download("Download without real defects")) as archive:
         assert len(archive.read("long/manifest.jsonl").splitlines()) == pits
 

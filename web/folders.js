@@ -36,7 +36,7 @@ function row(node, widget) {
   fill([]);
   list.onpointerenter = list.onfocus = () => ask("/flawsmith/folders").then(fill, (error) => showError(node, error));
   list.onchange = () => {
-    choose(node, widget, list.value);
+    if (isFree(node, widget)) choose(node, widget, list.value);
     list.value = "";
   };
   const dialog = (properties) => () => {
@@ -53,6 +53,12 @@ function row(node, widget) {
   );
 }
 
+/** Whether a widget's own value counts. If not, the node says so. */
+function isFree(node, { name }) {
+  if (isLinked(node, name)) showError(node, new Error(`${name} comes from another node. Disconnect it first.`));
+  return !isLinked(node, name);
+}
+
 function choose(node, widget, folder) {
   widget.value = folder;
   widget.callback?.(folder);
@@ -60,6 +66,7 @@ function choose(node, widget, folder) {
 }
 
 async function uploadTo(node, widget, files) {
+  if (!isFree(node, widget)) return;
   try {
     showText(node, "Uploading…");
     const folder = await upload(await files, (done, total) => showText(node, `Uploaded ${done} of ${total} files…`));

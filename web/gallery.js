@@ -7,7 +7,7 @@ import { showError } from "./results.js";
 
 const GENERATOR = "FlawsmithGenerateDataset";
 const WRITERS = [GENERATOR, "FlawsmithSaveDataset"];
-const COLUMNS = ["Reference", "Before", "After", "Outline"];
+const COLUMNS = ["Reference", "Before", "After", "Outline", "Whole"];
 const REFRESH_MILLISECONDS = 3000;
 const WIDTH = 480;
 const HEIGHTS = { empty: [20, 20], full: [300, Infinity] };
@@ -88,9 +88,10 @@ class Gallery {
     const byType = totals.map(([name, some]) => `${name} ${some}`).join(", ");
     const held = count ? `${count} ${count === 1 ? "sample" : "samples"} (${byType})` : "No samples yet";
     this.totals.replaceChildren(this.totals.title = `${held} in ${path}`);
-    const link = (text, real) =>
-      element("a", { href: address("/flawsmith/download", { folder, real }), download: "" }, text);
-    this.downloads.replaceChildren(link("Download the dataset", true), link("Download without real defects", false));
+    this.downloads.replaceChildren(
+      this.link("Download the dataset", { folder }),
+      this.link("Download without real defects", { folder, real: false }),
+    );
 
     const chosen = this.types.value;
     offer(this.types, "All types", totals.map(([name]) => name));
@@ -101,6 +102,19 @@ class Gallery {
     this.previous.disabled = page === 0;
     this.next.disabled = page === pages - 1;
     this.drawSamples(folder, samples);
+  }
+
+  /** A browser would not say why a download was refused, so the server is asked first. */
+  link(text, query) {
+    const href = address("/flawsmith/download", query);
+    const onclick = (event) => {
+      event.preventDefault();
+      ask(`/flawsmith/download/check?${new URLSearchParams(query)}`).then(
+        () => element("a", { href, download: "" }).click(),
+        (error) => showError(this.node, error),
+      );
+    };
+    return element("a", { href, onclick }, text);
   }
 
   /** No row moves under the pointer, where a click would discard the wrong sample. A discarded one keeps its place. */

@@ -14,7 +14,7 @@ from . import dataset_sheet, manifest, sheet
 from .manifest import MANIFEST
 
 PAGE = 12
-_COLUMNS = ("reference", "good photo", "result", "whole")
+_COLUMNS = ("reference", "good photo", "result", "label", "whole")
 _GAP = 1
 _QUALITY = 92
 
@@ -42,7 +42,7 @@ def page(folder: Path, number: int, defect: str = "") -> dict[str, Any]:
 
 
 def picture(folder: Path, defect: str, index: int) -> bytes:
-    """Draw a JPEG of four squares: close-ups of the reference, of before and of after, then the outlined sample."""
+    """Draw a JPEG of five squares: close-ups of the reference, before, after and the label, then the whole sample."""
     text = _texts(folder).get((defect, index))
     if text is None:
         raise InputError(f"{folder} has no sample {index} of {defect!r}. It may have been discarded.")

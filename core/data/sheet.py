@@ -28,7 +28,7 @@ Labelled = tuple[Photo, Tensor]
 def panels(
     reference: Labelled | None, good: Photo, result: Labelled, own: Tensor | None = None
 ) -> dict[str, Image.Image]:
-    """Draw close-ups of one sample's "reference", "good photo" and "result", and then the "whole" result.
+    """Draw close-ups of one sample's "reference", "good photo", "result" and "label", and then the "whole" result.
 
     If the result has several types of defect, `own` labels the one that the close-ups are to show.
     """
@@ -40,7 +40,7 @@ def panels(
     for title, whole in (("good photo", good), ("result", photo)):
         crop, _ = _close_up(whole, shown)
         drawn[title] = _fitted(crop)
-    return drawn | {"whole": outlined(photo, label)}
+    return drawn | {"label": outlined(*_close_up(photo, shown)), "whole": outlined(photo, label)}
 
 
 def strip(
@@ -48,6 +48,7 @@ def strip(
 ) -> Image.Image:
     """Draw one sample's `panels` as a row, each under its title. `caption` is the last one's."""
     drawn = panels(reference, good, result, own)
+    del drawn["label"]  # a sheet has no room for it
     out = Image.new("RGB", (len(drawn) * _SIDE, _SIDE + _CAPTION), _PAPER)
     for number, (title, panel) in enumerate(drawn.items()):
         left = number * _SIDE

@@ -15,6 +15,7 @@ from pathlib import Path
 from ..errors import InputError
 from . import archives
 from .files import WORK, numbered
+from .readers.named import side_in
 from .readers.walking import SYSTEM_FOLDERS
 
 MAX_LISTED = 1000
@@ -44,13 +45,11 @@ def finish(root: Path, upload: Path) -> Path:
         raise InputError("That upload was never begun, or has ended. Upload the files again.")
     try:
         for archive in [file for file in _visible(upload) if file.is_file() and file.suffix.lower() == ".zip"]:
-            unpacked = _free(upload.parent, archive.stem)
-            archives.unpack(archive, unpacked)
-            archive.unlink()
-            _move(unpacked, upload, archive.stem)
+            _unpack_in_place(archive)
         if not any(file.is_file() for file in upload.rglob("*")):
             raise InputError("The upload holds no files. Give photos, a folder of them or a zip archive.")
-        return _move(upload, root, _LOOSE_FILES)
+        folder = _only_folder(upload) or upload
+        return folder.rename(_free(root, folder.name))
     finally:
         shutil.rmtree(upload.parent)
 
@@ -89,9 +88,23 @@ def _free(parent: Path, name: str) -> Path:
     return next(parent / free for free in numbered(name) if not (parent / free).exists())
 
 
-def _move(folder: Path, parent: Path, name: str) -> Path:
-    """Move a folder into `parent` under `name` or, if all that it holds is one folder, move that one instead."""
-    match _visible(folder):
-        case [only] if only.is_dir():
-            return only.rename(_free(parent, only.name))
-    return folder.rename(_free(parent, name))
+def _only_folder(folder: Path) -> Path | None:
+    """Return the one folder that is all that `folder` holds, if that is so."""
+    entries = _visible(folder)
+    return entries[0] if len(entries) == 1 and entries[0].is_dir() else None
+
+
+def _unpack_in_place(archive: Path) -> None:
+    """Replace an archive by a folder of its name or, if it only wraps one folder, by that one.
+
+    A folder such as train or valid is no wrapper: it is part of the set's layout.
+    """
+    upload = archive.parent
+    unpacked = _free(upload.parent, archive.stem)
+    archives.unpack(archive, unpacked)
+    archive.unlink()
+    inner = _only_folder(unpacked)
+    if inner and (inner.name == archive.stem or not side_in(inner.name)):
+        inner.rename(_free(upload, inner.name))
+    else:
+        unpacked.rename(_free(upload, archive.stem))

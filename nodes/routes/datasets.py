@@ -41,10 +41,8 @@ class _Download(_Dataset):
             raise InputError(f"{folder} holds no dataset. Generate one first.")
         if not self.real:
             return list(sharing.shareable_files(folder))
-        found = (
-            file for file in sorted(folder.rglob("*")) if file.is_file() and not file.is_relative_to(folder / WORK)
-        )
-        names = (file.relative_to(folder).as_posix() for file in found)
+        found = (file.relative_to(folder) for file in sorted(folder.rglob("*")) if file.is_file())
+        names = (file.as_posix() for file in found if WORK not in file.parts)
         return [(name, manifest.inside(folder, name)) for name in names]
 
 
@@ -68,6 +66,11 @@ async def _discard_sample(request: web.Request) -> web.Response:
     return web.json_response({})
 
 
+async def _count_files(request: web.Request) -> web.Response:
+    """A browser does not show why a download was refused, so the editor asks this first."""
+    return web.json_response({"files": len(await to_thread(_Download.model_validate(dict(request.query)).files))})
+
+
 async def _download(request: web.Request) -> web.StreamResponse:
     asked = _Download.model_validate(dict(request.query))
     folder = asked.path()
@@ -89,5 +92,6 @@ ROUTES = [
     web.get("/samples", _list_samples),
     web.get("/picture", _draw_sample),
     web.post("/discard", _discard_sample),
+    web.get("/download/check", _count_files),
     web.get("/download", _download),
 ]

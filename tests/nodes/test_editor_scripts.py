@@ -63,7 +63,7 @@ def test_a_set_is_uploaded_generated_reviewed_evaluated_and_downloaded(empty, ph
     editor.show_foot_of(node)
     totals = page.locator(".flawsmith-totals")
     expect(totals).to_have_text(f"14 samples (pit 7, stain 7) in {editor.server.base / 'output' / 'journey'}")
-    expect(page.get_by_alt_text("pit 0")).to_have_js_property("naturalWidth", 768)
+    expect(page.get_by_alt_text("pit 0")).to_have_js_property("naturalWidth", 960)
     seen = names_in_gallery(editor)
     page.get_by_title("Next page").click()
     expect(page.get_by_alt_text("stain 6")).to_be_attached()
@@ -142,6 +142,19 @@ def test_a_users_words_stay_text_on_nodes_and_in_the_gallery(empty, photos, tmp_
     assert editor.page.evaluate("window.ran") is None
 
 
+def test_a_download_that_is_refused_says_why(empty, photos):
+    editor = empty
+    loader = editor.add("LoadDefectSet", LOADER)
+    node = generator(editor, loader, folder="no_good_photos", count=1)
+    editor.drop_on(loader, photos / "stain")
+    editor.said("defect (4)")
+    succeeded(editor, editor.run())
+    editor.said("Made 1 sample")
+    editor.show_foot_of(node)
+    editor.page.get_by_role("link", name="Download without real defects").click()
+    editor.said("also shows real defects")
+
+
 def test_any_nodes_text_is_drawn_and_no_latent_preview_outlasts_the_job(empty):
     editor = empty
     model, sample = editor.add("LoadModel", (100, 180), checkpoint="sandbox"), editor.add("SamplePhotos", (100, 350))
@@ -156,7 +169,7 @@ def test_any_nodes_text_is_drawn_and_no_latent_preview_outlasts_the_job(empty):
     editor.connect(sample, "good_photos", saver, "good_photos")
     succeeded(editor, editor.run())
     editor.said("Added 1")
-    expect(editor.page.locator(".flawsmith-sample img")).to_have_js_property("naturalWidth", 768)
+    expect(editor.page.locator(".flawsmith-sample img")).to_have_js_property("naturalWidth", 960)
     editor.said("Loaded sandbox")
     shown = "id => app.graph.getNodeById(id).imgs?.[0]?.naturalWidth"
     editor.page.wait_for_function(f"id => ({shown})(id) === 512", arg=drawer)  # the sample, and not its small latent
@@ -178,7 +191,7 @@ def test_the_gallery_fills_during_a_job_and_is_there_after_cancel_and_in_a_saved
 
     editor.load(page.evaluate("app.graph.serialize()"))
     editor.show_foot_of(node)
-    expect(first).to_have_js_property("naturalWidth", 768)
+    expect(first).to_have_js_property("naturalWidth", 960)
     with zipfile.ZipFile(editor.download("Download without real defects")) as archive:
         assert len(archive.read("long/manifest.jsonl").splitlines()) == pits
 

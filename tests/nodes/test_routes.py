@@ -40,7 +40,7 @@ def test_no_route_leaves_its_folder(shared_server, made, way):
             (base / name / "link").symlink_to(base / "beside")
     before = contents(base / "beside")
     asked = {"folder": way.format(base=base), "defect": "pit", "index": 0}
-    requests = [(f"{route}?{urlencode(asked)}", None) for route in ("samples", "picture", "download")]
+    requests = [(f"{route}?{urlencode(asked)}", None) for route in ("samples", "picture", "download", "download/check")]
     requests += [(route, asked) for route in ("discard", "read", "upload/finish")]
     for route, body in requests:
         with pytest.raises(AssertionError, match="lies outside"):

@@ -71,6 +71,11 @@ def test_an_upload_becomes_one_new_folder_and_replaces_nothing(tmp_path, files, 
     assert held(tmp_path) == under(name, SET) | under(f"{name}_2", SET)
 
 
+def test_an_export_with_only_one_side_keeps_that_folder(tmp_path):
+    uploaded(tmp_path, {"pores.zip": zipped(under("valid", SET))})
+    assert held(tmp_path) == under("pores/valid", SET)
+
+
 @pytest.mark.parametrize(
     ("archive", "message"),
     [

@@ -110,11 +110,11 @@ def test_a_shared_archive_has_every_sample_and_no_real_defect(photos, dataset, t
 
 def test_a_samples_picture_has_its_reference_before_after_and_outline(dataset):
     picture = np.asarray(Image.open(io.BytesIO(gallery.picture(dataset, "pit", 0))), int)
-    reference, before, after, whole = np.split(picture, 4, axis=1)
+    reference, before, after, *_ = panels = np.split(picture, 5, axis=1)
     middle = np.s_[86:106, 86:106]
     assert max(reference[middle].mean(), after[middle].mean()) < 60 < before[middle].mean()
-    outlined = [(panel[..., 0] - panel[..., 1] > 150).any() for panel in (reference, before, after, whole)]
-    assert outlined == [True, False, False, True]
+    outlined = [(panel[..., 0] - panel[..., 1] > 150).any() for panel in panels]
+    assert outlined == [True, False, False, True, True]
 
 
 def test_the_gallery_reaches_each_of_ten_thousand_samples_and_reads_the_manifest_once(dataset, monkeypatch):

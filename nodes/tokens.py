@@ -122,7 +122,7 @@ class LearnDefectToken(io.ComfyNode):
         masks = sockets.defect_masks(defect_masks, "defect_masks", defect_photos)
         good = [] if good_photos is None else memory.good_photos(good_photos, Photo.exact)
         inputs = DefectSet({defect: memory.real_defects(defect_photos, masks, Photo.exact)}, good)
-        progress = in_editor(model, 2 * steps if good else steps)
+        progress = in_editor(total=2 * steps if good else steps)  # a latent preview would cover the loss plot
         tokens = TokenPair(
             Setup(separated(inputs), object, focus, Checkpoint(model, clip, vae), progress), defect, config, seed
         )

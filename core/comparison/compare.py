@@ -1,9 +1,10 @@
 """Runs a comparison: each recipe makes a small dataset, and is ranked by the detectors that are trained on it."""
 
-import time
+
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from time import monotonic
 
 import torch
 from torch import Tensor
@@ -12,10 +13,10 @@ from ..data.out_folder import require_apart_from_inputs
 from ..errors import InputError
 from ..evaluation import report, trials
 from ..evaluation.detector import Trainer
-from ..evaluation.findings import Findings
+from ..evaluation.findings import Findings, counted
 from ..evaluation.report import Report
 from ..evaluation.trials import Trial
-from ..evaluation.verdict import BETTER, WORSE
+from ..evaluation.verdict import BETTER, FEWEST_PHOTOS, WORSE
 from ..progress import Progress
 from .config import ComparisonConfig
 from .recipes import Models, Recipe
@@ -34,10 +35,10 @@ class _Budget(Progress):
     def __init__(self, progress: Progress, minutes: float) -> None:
         super().__init__()
         self._progress = progress
-        self._deadline = time.monotonic() + 60 * minutes
+        self._deadline = monotonic() + 60 * minutes
 
     def step(self, preview: Tensor | None = None) -> None:
-        if time.monotonic() > self._deadline:
+        if monotonic() > self._deadline:
             raise _OutOfTimeError
         self._progress.step(preview)
 
@@ -91,6 +92,9 @@ class Comparison:
         baseline = None
         finished: dict[Trial, Recipe] = {}
         waiting = list(recipes)
+        photos = len(self._split.holdout.flawed)
+        too_few = f" That is too few to tell: a verdict needs {FEWEST_PHOTOS}." if photos < FEWEST_PHOTOS else ""
+        log(f"Held back for scoring: {counted(photos, 'photo')} of real defects.{too_few}")
         try:
             log(f"Training on the {trials.BASELINE}.")
             baseline = trials.run(trials.BASELINE, self._split.examples, self._split.holdout, self.trainer)

@@ -1,10 +1,11 @@
 """Draws the pictures of a report: the ranking, and photos with their defects and a detector's marks outlined."""
 
+import math
+
 import numpy as np
 import torch
 from PIL import Image
 from scipy import ndimage
-from skimage.segmentation import find_boundaries
 
 from ..data import sheet
 from ..data.photos import Photo
@@ -62,13 +63,16 @@ def mistake(one: Mistake) -> Image.Image:
 
 def labelled(example: Example) -> Image.Image:
     """Draw a photo with its defects outlined in pink."""
-    return _outlined(example, {_PINK: example.label}, clearance=2)
+    return _outlined(example, {_PINK: example.label})
 
 
-def _outlined(example: Example, masks: dict[tuple[int, int, int], torch.Tensor], clearance: int = 0) -> Image.Image:
-    """Draw a line round each mask, `clearance` pixels outside it."""
-    pixels = example.photo().array.copy()
+def _outlined(example: Example, masks: dict[tuple[int, int, int], torch.Tensor]) -> Image.Image:
+    """Draw a line round each mask, clear of its edge. A small photo is enlarged, so that the line hides little."""
+    scale = math.ceil(_SIDE / max(example.label.shape))
+    pixels = example.photo().array.repeat(scale, 0).repeat(scale, 1)
+    width = max(pixels.shape) // _SIDE + 1
     for colour, mask in masks.items():
-        inside = ndimage.maximum_filter(mask.numpy(), 2 * clearance + 1)
-        pixels[find_boundaries(inside, mode="outer")] = colour
+        enlarged = mask.numpy().repeat(scale, 0).repeat(scale, 1)
+        around = ndimage.maximum_filter(enlarged, 4 * width + 1)
+        pixels[around & ~ndimage.binary_erosion(around, iterations=width)] = colour
     return Image.fromarray(pixels)

@@ -10,13 +10,14 @@ from pathlib import PurePosixPath
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy import ndimage
+from scipy import ndimage, optimize
 from torch import Tensor
 
 from ..diffusion.cells import touched
 from .examples import Example
 
 _POSES = [(mirrored, turns) for mirrored in (False, True) for turns in range(4)]
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _THUMBNAIL = 32
 _PROPOSALS = 6
 _ALIKE = 0.9  # the least correlation of two thumbnails that is worth a closer look
@@ -58,7 +59,7 @@ def originals(photos: Sequence[Example], sources: Sequence[Example]) -> dict[Exa
         for proposal in best.indices[best.values >= _ALIKE].tolist():
             earlier, pose = divmod(proposal, len(_POSES))
             if _is_copy(photo, _POSES[pose], everything[earlier], is_source=earlier < len(sources)):
-                found[photo] = everything[earlier]
+                found[photo] = found.get(everything[earlier], everything[earlier])
                 break
     return found
 
@@ -107,28 +108,34 @@ def _likeness(first: Tensor, second: Tensor) -> tuple[float, float, float]:
     small = [ndimage.gaussian_filter(_resized(image, size).numpy(), (0, 1, 1)) for image in (first, second)]
     # The greyer one is fitted from the other's channels, since there are many ways of making a photo grey.
     greyer, other = sorted(small, key=lambda image: float(image.std(0).mean()))
-    grey = greyer.mean(0)
-    terms = np.c_[other.reshape(3, -1).T, np.ones(grey.size)]
-    weights, *_ = np.linalg.lstsq(terms, grey.ravel(), rcond=1e-6)
-    fitted = (terms @ weights).reshape(grey.shape)
+    grey = _luma(greyer)
+    channels = other.reshape(3, -1).T - other.mean((1, 2))
+    weights, _ = optimize.nnls(channels, (grey - grey.mean()).ravel())
+    fitted = grey.mean() + (channels @ weights).reshape(grey.shape)
     slope = ndimage.maximum_filter(ndimage.gaussian_gradient_magnitude(grey, 0.7), 3)
     levels = float((np.abs(grey - fitted) - _SLIP * slope).max())
-    details = np.stack([ndimage.laplace(image) for image in (grey, fitted)])
+    details = np.stack([ndimage.laplace(_luma(image)) for image in small])
     flat = slope <= np.median(slope)
     return levels, _correlation(*details.reshape(2, -1)), _correlation(*details[:, flat])
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:
-    """Return the correlation of two images' detail, or 1 if one has none with which to disagree."""
-    if min(np.median(np.abs(first)), np.median(np.abs(second))) < _FAINTEST:
+    """Return the correlation of two images' detail, or 1 if one has lost too much of it to disagree."""
+    fainter, stronger = sorted(float(np.median(np.abs(detail))) for detail in (first, second))
+    if fainter < max(_FAINTEST, stronger / 2):
         return 1.0
     return float(np.corrcoef(np.sign(first), np.sign(second))[0, 1])
 
 
 def _thumbnail(example: Example) -> Tensor:
     """Return a grey square with a mean of 0 and a length of 1, so that a product of two is their correlation."""
-    grey = _resized(example.image, [_THUMBNAIL, _THUMBNAIL]).mean(0)
+    grey = torch.from_numpy(_luma(_resized(example.image, [_THUMBNAIL, _THUMBNAIL]).numpy()))
     return F.normalize((grey - grey.mean()).flatten(), dim=0).view_as(grey)
+
+
+def _luma(image: np.ndarray) -> np.ndarray:
+    """Return the brightness, which JPEG keeps far better than colour."""
+    return np.tensordot(_LUMA, image, 1)
 
 
 def _resized(image: Tensor, size: list[int]) -> Tensor:

@@ -1,6 +1,5 @@
 """Runs a comparison: each recipe makes a small dataset, and is ranked by the detectors that are trained on it."""
 
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path

@@ -11,7 +11,7 @@ from ..data.sets import DefectSet, RealDefect
 from ..data.split import TRAIN
 from ..errors import InputError
 from ..evaluation import holdout
-from ..evaluation.examples import Example, subset
+from ..evaluation.examples import Example, ignoring, subset
 from ..evaluation.holdout import Holdout
 
 _REFERENCE_SHARE = Fraction(1, 3)  # as in O2MAG's protocol
@@ -60,7 +60,9 @@ def split(inputs: DefectSet, references: int | Fraction, side: int) -> Split:
         )
     unscored = [kind for kind in inputs.defects if not any(kind in photo.labels for photo in scored.flawed)]
     notes = [f"No real defect of the type {kind!r} was left to score." for kind in unscored]
-    return Split(training if inputs.own else replace(training, own=None), examples, scored.noting(*notes))
+    return Split(
+        training if inputs.own else replace(training, own=None), ignoring(examples, ignored), scored.noting(*notes)
+    )
 
 
 def _reference_photos(

@@ -11,6 +11,7 @@ from ..progress import Progress
 from . import holdout, perceptual, trials
 from .config import EvaluationConfig
 from .detector import Trainer
+from .examples import ignoring
 from .findings import Findings, counted
 from .generated import Generated
 from .holdout import Holdout
@@ -38,7 +39,7 @@ def evaluate(
             looks = perceptual.figures(dataset.of_one_type(), scored.flawed, steps, config.seed, device, progress)
         except InputError as error:
             notes.append(f"{error} Type accuracy, KID and diversity were not measured.")
-    real_photos = len({example.name for example in real_training if example.labels})
+    real_photos = len({example.name for example in ignoring(real_training, scored.ignored) if example.labels})
     findings = Findings([trial], baseline, real_photos, scored, trainer, notes, looks)
     protocol = {"steps": trainer.steps, "side": config.size, "seed": config.seed, "seeds": config.seeds}
     more = {"trained_on_real": len(dataset.real), "protocol": protocol | {"looks": config.perceptual}}
@@ -50,8 +51,8 @@ def held_back(dataset: Generated, photos: DefectSet | None, side: int) -> tuple[
     if photos is None and not any(photo.labels for photo in dataset.held_out):
         raise InputError("The dataset holds no real defects for validation. Name a folder of real labelled photos.")
     candidates = dataset.held_out if photos is None else holdout.read(holdout.held_out_side(photos), side)
-    candidates = [photo for photo in candidates if photo.digest not in dataset.digests]
-    scored = Holdout.of(candidates, dataset.sources(), photos.notes if photos else (), dataset.other_types)
+    notes = photos.notes if photos else ()
+    scored = Holdout.of(candidates, dataset.sources(), notes, dataset.other_types, dataset.digests)
     if not scored.flawed:
         raise InputError(
             "Every real defect made this dataset, or is a copy of a picture in it, so none is left to score. "

@@ -93,7 +93,7 @@ class Generated:
         if not samples:
             return self, []
         rest = replace(self, samples=samples, good=[photo for photo in self.good if photo.name not in names])
-        return replace(rest, digests=(), sample_count=self.sample_count * len(samples) // len(self.samples)), spare
+        return replace(rest, sample_count=self.sample_count * len(samples) // len(self.samples)), spare
 
     def of_one_type(self) -> list[Example]:
         """Return the samples that show what their type looks like, and no other."""

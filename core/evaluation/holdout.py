@@ -1,6 +1,6 @@
 """Chooses the real photos to score: never one that a detector learned from, nor a copy of one."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Collection, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -30,10 +30,20 @@ class Holdout:
         sources: Sequence[Example],
         notes: Sequence[str] = (),
         ignored: Set[str] = frozenset(),
+        digests: Collection[str] = (),
     ) -> "Holdout":
-        """Leave out the candidates that are among the `sources`, and count a photo once however often it comes."""
-        known = {source.digest for source in sources}
-        unknown = [photo for photo in examples.ignoring(candidates, ignored) if photo.digest not in known]
+        """Leave out the candidates that are among the `sources`, and count a photo once however often it comes.
+
+        `digests` are those of any further sources, which were too many to read.
+        """
+        known = {*digests, *(source.digest for source in sources)}
+        candidates = examples.ignoring(candidates, ignored)
+        unknown = [photo for photo in candidates if photo.digest not in known]
+        if len(unknown) < len(candidates):
+            notes = [
+                f"Not scored, since they are in the dataset: {len(candidates) - len(unknown)} of the photos.",
+                *notes,
+            ]
         originals = copies.originals(unknown, sources)
         notes = [*notes, *(f"Left out: {copy.name} is a copy of {first.name}." for copy, first in originals.items())]
         photos = []

@@ -50,7 +50,7 @@ def with_no_split(root, pits=4, good=10):
 
 
 def as_yolo_boxes(root):
-    """Three training and five validation photos with a pit each, and no good one. A validation photo has a stain too."""
+    """Three training and five validation photos with a pit each, and no good one. The last has a stain too."""
     height, width = SIZE
     save(root, "data.yaml", b"train: images/train\nval: images/val\nnames: [pit, stain]\n")
     for number in range(8):

@@ -109,7 +109,9 @@ def test_it_ends_with_a_command_that_makes_the_winners_dataset(photos, tmp_path,
 def test_a_short_budget_ranks_what_finished_and_more_runs_reach_the_same_result(photos, tmp_path, monkeypatch):
     options = {"dataset": photos, "recipes": "paste, paste", "count": 3, **QUICK}
     whole = compare(out=tmp_path / "whole", **options).figures
-    assert [(one["name"], one["options"].get("seed")) for one in sorted(whole["recipes"], key=lambda one: one["name"])] == [
+    assert [
+        (one["name"], one["options"].get("seed")) for one in sorted(whole["recipes"], key=lambda one: one["name"])
+    ] == [
         ("paste", None),
         ("paste (2)", 1),
     ]

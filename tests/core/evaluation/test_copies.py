@@ -99,7 +99,9 @@ def test_noiseless_boards_that_differ_only_in_their_defects_are_kept():
 
 def test_roboflows_variants_of_a_training_photo_are_copies_however_they_were_changed():
     source = example(shot(0, SPOT), SPOT, "train/images/a_jpg.rf.01.jpg")
-    other, variant = (example(shot(n).rotate(20 * n), None, f"valid/{name}_jpg.rf.02.jpg") for n, name in enumerate("ba", 1))
+    other, variant = (
+        example(shot(n).rotate(20 * n), None, f"valid/{name}_jpg.rf.02.jpg") for n, name in enumerate("ba", 1)
+    )
     assert originals([variant, other], [source]) == {variant: source}
 
 

@@ -16,7 +16,7 @@ LOADER, GENERATOR = (100, 200), (480, 130)
 
 @pytest.fixture(scope="module")
 def photos(tmp_path_factory):
-    return plates.write(tmp_path_factory.mktemp("desktop") / "plates")
+    return plates.with_two_types(tmp_path_factory.mktemp("desktop") / "plates")
 
 
 @pytest.fixture

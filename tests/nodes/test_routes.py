@@ -11,7 +11,7 @@ from jobs import contents
 @pytest.fixture(scope="module")
 def made(shared_server):
     """A dataset made through the API, with only the inputs that 0.3.0's nodes had, and what its nodes said."""
-    plates.write(shared_server.base / "input" / "line 2" / "plates")
+    plates.with_two_types(shared_server.base / "input" / "line 2" / "plates")
     load = {"folder": "line 2\\plates", "good_folder": "", "defect": "defect", "types": "pit", "references": 1}
     generate = {"folder": "api/made", "format": "plain", "validation": 0.2, "object": "plate", "count": 1, "start": 0}
     generate |= {"seed": 0, "method": "paste", "preset": "auto", "steps": 0, "ago_steps": 500, "token_steps": 2000}

@@ -31,7 +31,7 @@ def names(folder):
 
 @pytest.fixture(scope="module")
 def photos(tmp_path_factory):
-    return plates.write(tmp_path_factory.mktemp("plates"))
+    return plates.with_two_types(tmp_path_factory.mktemp("plates"))
 
 
 @pytest.fixture(scope="module")

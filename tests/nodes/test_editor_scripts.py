@@ -142,7 +142,7 @@ def test_a_users_words_stay_text_on_nodes_and_in_the_gallery(empty, photos, tmp_
     assert editor.page.evaluate("window.ran") is None
 
 
-def test_a_download_that_is_refused_says_why(empty, photos):
+def test_a_download_that_is_refused_says_why(slow, empty, photos):
     editor = empty
     loader = editor.add("LoadDefectSet", LOADER)
     node = generator(editor, loader, folder="no_good_photos", count=1)

@@ -164,6 +164,8 @@ def lint() -> int:
     results = [
         call(PROGRAMS / "ruff", "check", cwd=ROOT),
         call(PROGRAMS / "ruff", "format", "--check", cwd=ROOT),
+        call(PROGRAMS / "deno", "lint", cwd=ROOT),
+        call(PROGRAMS / "deno", "fmt", "--check", cwd=ROOT),
         call(PROGRAMS / "mypy", "flawsmith", "run.py", cwd=HOME / "lint"),
         call(PROGRAMS / "lint-imports", "--no-cache", cwd=HOME / "lint"),
     ]

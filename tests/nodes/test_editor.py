@@ -12,7 +12,8 @@ from flawsmith.nodes import NODES
 
 QUICK = {"steps": 10, "ago_steps": 3, "count": 1, "repeats": 1, "values": "1, 7.5"}
 TEMPLATE_QUICK = QUICK | {"value": 10, "values": "0, 0.6", "token_steps": 1}
-TEMPLATE_QUICK |= {"steps": 4, "seeds": 2, "pretrained": False, "looks": False}
+VERDICT_QUICK = {"steps": 2, "size": 64, "seeds": 2, "pretrained": False, "looks": False}
+SET_DATASET_FOLDER = "text => app.graph.findNodesByType('FlawsmithGenerateDataset')[0].widgets[0].value = text"
 
 
 def test_every_workflow_is_a_template_with_a_thumbnail(editor):
@@ -44,6 +45,9 @@ def test_a_workflow_opens_runs_and_shows_an_image(editor, name):
     for key, node in editor.server.prompt_from(name).items():
         assert {name: queued[key]["inputs"][name] for name in node["inputs"]} == node["inputs"]
     editor.set_widgets(checkpoint="sandbox", **TEMPLATE_QUICK)
+    if name == "defect_folder_to_dataset.json":
+        editor.set_widgets(**VERDICT_QUICK, count=2)
+        editor.page.evaluate(SET_DATASET_FOLDER, "from the template")  # 0.3.0's workflow writes to the default one
     images, labels = editor.server.saved_by(editor.run())
     editor.wait_for_picture(max(int(key) for key, node in queued.items() if node["class_type"] == saver(name)))
     if not name.endswith(("dataset.json", "setting.json", "side.json")):

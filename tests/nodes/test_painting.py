@@ -5,8 +5,7 @@ import re
 import numpy as np
 import pytest
 import torch
-from comfy_server import serving, workflow
-from editor import opened
+from comfy_server import workflow
 from PIL import Image
 from playwright.sync_api import expect
 from safetensors.torch import save_file
@@ -22,12 +21,10 @@ SEED_CONTROL = "id => app.graph.getNodeById(id).widgets.find(widget => widget.na
 CHOICES = "id => app.graph.getNodeById(id).widgets[0].options.values"
 
 
-@pytest.fixture(scope="module")
-def editor(request, tmp_path_factory):
+@pytest.fixture(scope="session", autouse=True)
+def asked_for(request):
     if not request.config.getoption("--editor"):
         pytest.skip("needs --editor")
-    with serving(tmp_path_factory.mktemp("painting")) as server, opened(server) as editor:
-        yield editor
 
 
 def paint(editor, title, spots):
@@ -39,7 +36,7 @@ def paint(editor, title, spots):
     canvas = page.locator("#maskEditorCanvasContainer canvas").first
     expect(canvas).to_have_js_property("width", 384)
     page.wait_for_timeout(1000)  # while the dialog grows to its size
-    page.get_by_role("button", name="Clear").click()
+    page.get_by_role("button", name="Clear", exact=True).click()
     frame = canvas.bounding_box()
     for row, column in spots:
         stroke = [(column + right, row + down) for down in (-10, 0, 10) for right in (-12, 12)]
@@ -90,12 +87,12 @@ def test_paint_takes_the_place_of_a_mask_file(editor, title):
 @pytest.mark.parametrize("node", ["LearnDefectToken", "OptimizePrompt"])
 def test_long_work_that_is_added_by_hand_keeps_its_seed(editor, node):
     editor.clear()
-    assert editor.page.evaluate(SEED_CONTROL, editor.add(node)) == "fixed"
+    assert editor.page.evaluate(SEED_CONTROL, editor.add(node, (100, 100))) == "fixed"
 
 
 def test_a_refresh_lists_a_newly_saved_prompt(editor):
     editor.clear()
-    node = editor.add("LoadPrompt")
+    node = editor.add("LoadPrompt", (100, 100))
     save_file({"context": torch.ones(1, 77, 64)}, editor.server.base / "output" / "new.safetensors")
     editor.page.evaluate("app.refreshComboInNodes()")
-    assert editor.page.evaluate(CHOICES, node) == ["new.safetensors"]
+    assert editor.page.evaluate(CHOICES, node)[0] == "new.safetensors"

@@ -61,6 +61,8 @@ def test_a_workflow_fits_the_schemas_and_opens_whole_and_readable(server, name):
     scale, (right, down) = saved["extra"]["ds"]["scale"], saved["extra"]["ds"]["offset"]
     assert scale >= 0.7
     assert all((a + w + right) * scale <= 1600 and (b + h + down) * scale <= 900 for a, b, w, h in boxes)
+    # Later front ends ignore that view, and fit the graph into three quarters of the window. Text ends below 0.57.
+    assert all((a + w) * 0.6 <= 0.75 * 1600 and (b + h) * 0.6 <= 0.75 * 900 for a, b, w, h in boxes)
     types = [node["class_type"] for node in prompt.values()]
     assert types.count("FlawsmithLoadModel") == 1
     assert not {"CheckpointLoaderSimple", "LoadImageMask"} & set(types)

@@ -8,10 +8,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from comfy_api.latest import ComfyExtension
 
+<<<<<<< HEAD
     from .core.api import compare, evaluate, generate, preview, remake
     from .core.errors import InputError
 
 __all__ = ["InputError", "compare", "evaluate", "generate", "preview", "remake"]
+=======
+    from .core.api import discard, evaluate, generate, preview, remake, share
+    from .core.errors import InputError
+
+__all__ = ["InputError", "discard", "evaluate", "generate", "preview", "remake", "share"]
+>>>>>>> web
 
 WEB_DIRECTORY = "web"
 """Holds the editor's scripts and the nodes' help pages."""

@@ -3,6 +3,10 @@
 from ..errors import InputError
 from .evaluating import compare, evaluate
 from .generating import generate, preview
-from .reviewing import remake
+from .reviewing import discard, remake, share
 
+<<<<<<< HEAD
 __all__ = ["InputError", "compare", "evaluate", "generate", "preview", "remake"]
+=======
+__all__ = ["InputError", "discard", "evaluate", "generate", "preview", "remake", "share"]
+>>>>>>> web

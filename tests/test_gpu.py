@@ -63,7 +63,7 @@ def test_agos_gradient_with_a_lora_loaded_and_offloaded(weights, true_gradient, 
     }
     model = comfy.sd.load_lora_for_models(stock.checkpoint_from(weights, dtype).model, None, lora, 1.0, 0.0)[0]
     for state in ("loaded", "offloaded"):
-        with passes.loaded(model, LATENT.shape, backward=True) as unet:
+        with passes.loaded(model, LATENT.shape) as unet:
             objective = ago.Objective(unet, LATENT.cuda(), encoded(POSITIVE), encoded(NEGATIVE), 7.5)
             error = relative_error(objective(POSITIVE.cuda(), training_sigmas(model)[400], NOISE)[1], true_gradient)
         print(f"{state}, {model.loaded_size() / model.model_size():.0%} on the GPU: relative error {error:.1e}")

@@ -1,14 +1,15 @@
 """Computes digests of models and tensors from their content.
 
-One checkpoint with the same LoRAs has the same digest on any device, whatever its file is called.
+One checkpoint with the same LoRAs has the same digest on any device and in any precision, whatever its file is called.
 """
 
 import hashlib
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,14 +19,20 @@ from .model import Checkpoint, Clip, Model, training_sigmas
 _MAX_DEPTH = 12  # of nested objects that are looked into
 
 
-def fingerprint(*values: Any) -> str:
-    """Return a digest of tensors, settings and collections of them.
+@dataclass(frozen=True)
+class _Weight:
+    """A model's weight, of which only the signs count.
 
-    A tensor's values count to 8 significant bits, which is what every precision that a model is loaded in keeps.
+    They are all that every precision keeps: two roundings of one value may differ in any other bit. Training flips
+    the signs of the many values that lie near zero, so a fine-tuned model still has a digest of its own.
     """
-    with ThreadPoolExecutor(4) as pool:
-        digests = pool.map(_hashed, _leaves(values, _MAX_DEPTH))
-        return hashlib.sha256(b"".join(digests)).hexdigest()[:24]
+
+    values: Tensor
+
+
+def fingerprint(*values: Any) -> str:
+    """Return a digest of tensors, settings and collections of them. A tensor's values count to 8 significant bits."""
+    return hashlib.sha256(b"".join(map(_hashed, _leaves(values, _MAX_DEPTH)))).hexdigest()[:24]
 
 
 def of_model(model: Model) -> str:
@@ -49,13 +56,32 @@ def of_checkpoint(checkpoint: Checkpoint) -> str:
 
 
 def _weights(patcher: Model, prefix: str) -> dict[str, Any]:
-    """Return each weight as the file has it, followed by its patches. A loaded module's may have LoRAs merged in."""
-    return {key: [original[0], *patches] for key, (original, *patches) in patcher.get_key_patches(prefix).items()}
+    """Return each weight as the file has it, followed by its patches. A loaded module's may have LoRAs merged in.
+
+    The scales of quantised layers are left out, as their names and number depend on the release and the device.
+    """
+    weights = {}
+    for key, weight in patcher.model.named_parameters():
+        if key.startswith(prefix) and key.endswith(("weight", "bias")) and not key.endswith(".scale_weight"):
+            if key in patcher.hook_backup:
+                weight = patcher.hook_backup[key][0]
+            elif key in patcher.backup:
+                weight = patcher.backup[key].weight
+            weights[key] = _patched(weight, patcher.patches.get(key, []))
+    return weights
 
 
-def _leaves(value: Any, depth: int) -> Iterator[Tensor | str]:
+def _patched(weight: Tensor, patches: list[tuple[Any, ...]]) -> list[Any]:
+    """A patch that merges two models holds a list: the other model's loaded weight, and then its patches."""
+    parts: list[Any] = [_Weight(weight)]
+    for strength, patch, *rest in patches:
+        parts.append((strength, _patched(patch[0][0], patch[1:]) if isinstance(patch, list) else patch, *rest))
+    return parts
+
+
+def _leaves(value: Any, depth: int) -> Iterator[_Weight | Tensor | str]:
     """Flatten any value into tensors and strings, in an order that is the same on every run."""
-    if isinstance(value, Tensor):
+    if isinstance(value, _Weight | Tensor):
         yield value
     elif value is None or isinstance(value, str | bytes | int | float):
         yield repr(value)
@@ -75,11 +101,16 @@ def _leaves(value: Any, depth: int) -> Iterator[Tensor | str]:
         yield from _leaves([enclosed, getattr(value, "__dict__", None)], depth - 1)
 
 
-def _hashed(leaf: Tensor | str) -> bytes:
+def _hashed(leaf: _Weight | Tensor | str) -> bytes:
     if isinstance(leaf, str):
         return hashlib.sha256(leaf.encode()).digest()
     with torch.inference_mode():
-        rounded = leaf.detach().half().bfloat16()
-        bits = rounded.contiguous().view(-1).view(torch.int16).cpu().numpy()  # NumPy has no bfloat16
-    shape = repr(tuple(leaf.shape)).encode()
+        tensor = (leaf.values if isinstance(leaf, _Weight) else leaf).detach().cpu()
+        if hasattr(tensor, "_qdata"):  # one of ComfyUI's quantised tensors
+            tensor = tensor.dequantize()
+        if isinstance(leaf, _Weight) and tensor.is_floating_point():
+            bits = np.packbits(tensor.bfloat16().signbit().numpy())
+        else:
+            bits = tensor.half().bfloat16().contiguous().view(-1).view(torch.int16).numpy()  # NumPy has no bfloat16
+    shape = repr(tuple(tensor.shape)).encode()
     return hashlib.sha256(shape + hashlib.sha256(bits.data).digest()).digest()

@@ -39,7 +39,7 @@ def _copy_untracked(value: Any) -> Any:
     return value
 
 
-class _PrivateOperands(TorchFunctionMode):
+class PrivateOperands(TorchFunctionMode):
     """Lets autograd keep only tensors that nobody else can overwrite.
 
     Under dynamic VRAM or offloading, a layer's weight is a view of memory that the next layer reuses, and a backward
@@ -80,12 +80,14 @@ def _comfy_in_training() -> Iterator[None]:
 def value_and_gradient(function: Callable[[Tensor], Tensor], point: Tensor) -> tuple[Tensor, Tensor]:
     """Return a scalar function's value and its gradient at `point`.
 
-    This needs memory for one more copy of the weights that the function uses, and changes none of them.
+    This changes no weight. Unless blocks are recomputed, it keeps a copy of each one that the function uses.
     """
-    with torch.inference_mode(False), torch.enable_grad(), _comfy_in_training():
+    # A backward pass may run ComfyUI's layers again, and they expect the thread that loaded them.
+    on_this_thread = torch.autograd.set_multithreading_enabled
+    with torch.inference_mode(False), torch.enable_grad(), on_this_thread(False), _comfy_in_training():
         leaf = point.detach().float().clone().requires_grad_()
         start = leaf.clone()  # has a grad_fn, which is what tells our tensors from ComfyUI's
-        with _PrivateOperands():
+        with PrivateOperands():
             value = function(start)
         for scale in _LOSS_SCALES:
             (gradient,) = torch.autograd.grad(value * scale, leaf, retain_graph=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import torch
@@ -35,13 +36,16 @@ class Guide(Protocol):
 
 def steering(run: SamplerRun, guides: Sequence[Guide], state: SamplerState, x: Tensor) -> Steer:
     """Chain the guides into the one function that a sampling loop calls. Each latent of a batch is guided alone."""
-    if any(guide.differentiates_unet for guide in guides):
-        run.make_room_for_gradients(x)
+    backward = run.backward_passes(x) if any(guide.differentiates_unet for guide in guides) else None
+
+    def move(guide: Guide, latent: Tensor, sigma: Tensor, sigma_next: Tensor) -> Tensor:
+        work = partial(guide.move, state, latent, sigma, sigma_next)
+        return backward.run(work) if backward and guide.differentiates_unet else work()
 
     def steer(x: Tensor, sigma: Tensor, sigma_next: Tensor) -> Tensor:
         for guide in guides:
             if guide.acts_at(progress_at(state.unet, sigma[None])):
-                x = torch.cat([guide.move(state, latent, sigma, sigma_next) for latent in x.split(1)])
+                x = torch.cat([move(guide, latent, sigma, sigma_next) for latent in x.split(1)])
         return x
 
     return steer

@@ -8,6 +8,7 @@ from comfy.model_base import BaseModel
 from torch import Tensor
 
 from ..diffusion.cells import latent_region
+from . import autoencoder
 from .model import Vae
 
 
@@ -30,10 +31,10 @@ class MaskedLatents:
         ComfyUI's own inpainting nodes shrink the mask to the latent's size instead, which loses a thin one.
         """
         pixels = vae.vae_encode_crop_pixels(pixels)
-        latents = vae.encode(pixels).float().cpu()
+        latents = autoencoder.encode(vae, pixels)
         cells = torch.stack([latent_region(mask, latents.shape[2:]).cells for mask in masks])
         holes = F.interpolate(cells[:, None].float(), pixels.shape[1:3])[:, 0] > 0
-        blanked = vae.encode(pixels.masked_fill(holes[..., None], 0.5)).float().cpu()
+        blanked = autoencoder.encode(vae, pixels.masked_fill(holes[..., None].to(pixels.device), 0.5))
         return cls(latents, cells, blanked)
 
     def __getitem__(self, rows: Tensor) -> "MaskedLatents":

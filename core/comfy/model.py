@@ -1,5 +1,6 @@
 """What Flawsmith reads from a connected model: its layers, its window size and its noise schedule."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import comfy.model_sampling
@@ -8,7 +9,7 @@ from comfy.ldm.modules.attention import SpatialTransformer
 from comfy.ldm.modules.diffusionmodules.openaimodel import Downsample, UNetModel, Upsample
 from comfy.model_base import BaseModel
 from comfy.model_patcher import ModelPatcher
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..errors import InputError
 
@@ -46,24 +47,34 @@ class Checkpoint(NamedTuple):
         return self.model.get_attachment(PRESET)
 
 
-def layer_factors(model: Unet) -> dict[Layer, int]:
-    """The transformer layers in forward order, each with the factor by which its grid is coarser than the latent."""
+def blocks(model: Unet) -> Iterator[tuple[tuple[str, int], int, nn.Module]]:
+    """The parts of the UNet's blocks in forward order.
+
+    Each comes after its stage and block number, and the factor by which its grid is coarser than the latent.
+    """
     unet = model.diffusion_model
     if not isinstance(unet, UNetModel):
         raise InputError(f"Flawsmith cannot patch a {type(model).__name__} model. Load an SD 1.5 or SDXL checkpoint.")
     stages = {"input": unet.input_blocks, "middle": [unet.middle_block or []], "output": unet.output_blocks}
-    factors: dict[Layer, int] = {}
     factor = 1
-    for stage, blocks in stages.items():
-        for number, block in enumerate(blocks):
+    for stage, stage_blocks in stages.items():
+        for number, block in enumerate(stage_blocks):
             for module in block:
-                if isinstance(module, SpatialTransformer):
-                    factors |= {(stage, number, index): factor for index in range(len(module.transformer_blocks))}
-                elif isinstance(module, Downsample):
+                yield (stage, number), factor, module
+                if isinstance(module, Downsample):
                     factor *= 2
                 elif isinstance(module, Upsample):
                     factor //= 2
-    return factors
+
+
+def layer_factors(model: Unet) -> dict[Layer, int]:
+    """The transformer layers in forward order, each with the factor by which its grid is coarser than the latent."""
+    return {
+        (*place, index): factor
+        for place, factor, module in blocks(model)
+        if isinstance(module, SpatialTransformer)
+        for index in range(len(module.transformer_blocks))
+    }
 
 
 def attention_layers(model: Model) -> list[Layer]:

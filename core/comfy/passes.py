@@ -39,39 +39,13 @@ def back_end(options: Options, device: torch.device) -> Options:
     return {BACK_END: pytorch_attention} if device.type == "cpu" else {}
 
 
-def _forward_memory(model: Model, shape: torch.Size) -> float:
-    """Return ComfyUI's estimate of the bytes that one row of latents of this shape needs."""
-    return model.memory_required([1, *shape[1:]])
-
-
-def _backward_memory(model: Model, shape: torch.Size) -> float:
-    return 4 * _forward_memory(model, shape)
-
-
-def make_room(model: Model, shape: torch.Size, *, backward: bool, others: Sequence[Model]) -> None:
-    """Load the model and `others` onto their device, leaving enough memory free to evaluate one row.
-
-    With `backward`, also leave enough for that row's backward pass and for that pass's copy of the weights.
-    """
-    needed = _backward_memory(model, shape) + model.model_size() if backward else _forward_memory(model, shape)
-    comfy.model_management.load_models_gpu([model, *others], memory_required=needed)
-
-
-def backward_rows(model: Model, shape: torch.Size) -> int:
-    """Return how many rows fit in memory in one backward pass. The model must already be loaded."""
-    free = comfy.model_management.get_free_memory(model.load_device) - model.model_size()
-    return max(1, int(free / _backward_memory(model, shape)))
-
-
 @contextmanager
-def loaded(
-    model: Model, shape: torch.Size, *, backward: bool = False, others: Sequence[Model] = ()
-) -> Iterator[BaseModel]:
-    """Yield the model on its device with its LoRAs applied, ready for latents of `shape`. See also `make_room`."""
+def loaded(model: Model, shape: torch.Size) -> Iterator[BaseModel]:
+    """Yield the model on its device with its LoRAs applied, and with room to evaluate latents of `shape`."""
     require_supported(model)
     if shape[1] != model.model.latent_format.latent_channels:
         raise InputError(f"This latent has {shape[1]} channels, which the model cannot read. Use the model's own VAE.")
-    make_room(model, shape, backward=backward, others=others)
+    comfy.model_management.load_models_gpu([model], memory_required=model.memory_required([1, *shape[1:]]))
     try:
         model.pre_run()
         yield model.model

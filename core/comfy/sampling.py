@@ -1,4 +1,4 @@
-"""Turning a sampling loop into a ComfyUI SAMPLER, running one outside a graph, and decoding its result."""
+"""Turning a sampling loop into a ComfyUI SAMPLER, and running one outside a graph."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -10,6 +10,8 @@ from torch import Tensor
 
 from ..progress import Progress
 from . import passes
+from .autoencoder import decode, encode
+from .backward import BackwardPasses
 from .model import Conditioning, Model, Unet, Vae
 from .passes import Options
 
@@ -52,9 +54,9 @@ class SamplerRun:
         options = self._extra_args["model_options"]["transformer_options"]
         options.update(passes.back_end(options, self.model.load_device))
 
-    def make_room_for_gradients(self, x: Tensor) -> None:
-        """Free enough memory for a backward pass, and keep every model of this run loaded."""
-        passes.make_room(self.model, x.shape, backward=True, others=self._guider.loaded_models)
+    def backward_passes(self, x: Tensor) -> BackwardPasses:
+        """Make room for backward passes on one latent at a time, and keep every model of this run loaded."""
+        return BackwardPasses(self.model, x.shape, others=self._guider.loaded_models)
 
 
 def custom_sampler(loop: Callable[[SamplerRun, Tensor, Tensor], Tensor]) -> Sampler:
@@ -89,17 +91,12 @@ def sample(
     )
 
 
-def decode(vae: Vae, latent: Tensor) -> Tensor:
-    """Decode one latent to (H, W, 3) pixels on the CPU."""
-    return vae.decode(latent)[0].float().cpu()
-
-
 def through_vae(vae: Vae, pixels: Tensor) -> Tensor:
     """Encode and decode a picture, which shows the VAE's own error.
 
     ComfyUI trims a picture to whole latent cells, and that margin stays as it is.
     """
-    decoded = decode(vae, vae.encode(pixels[None]))
+    decoded = decode(vae, encode(vae, pixels[None]))
     height, width = decoded.shape[:2]
     top = (pixels.shape[0] - height) // 2
     left = (pixels.shape[1] - width) // 2

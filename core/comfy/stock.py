@@ -10,6 +10,8 @@ import comfy.supported_models
 import folder_paths
 import torch
 from comfy.ldm.models.autoencoder import AutoencoderKL
+from comfy.ldm.modules.diffusionmodules.model import pytorch_attention
+from comfy.model_patcher import ModelPatcher
 from torch import Tensor, nn
 
 from . import prompt
@@ -41,6 +43,49 @@ def sd15_shapes(*, inpainting: bool) -> dict[str, torch.Size]:
     for prefix, part in parts.items():
         shapes |= {prefix + name: weight.shape for name, weight in part.state_dict().items()}
     return shapes
+
+
+class _Unmoved(ModelPatcher):
+    """A model whose weights stay where they are, whatever ComfyUI asks."""
+
+    def partially_load(self, *_args: Any, **_kwargs: Any) -> int:
+        return 0
+
+    def unpatch_model(self, *_args: Any, **_kwargs: Any) -> None:
+        pass
+
+    def clone(self, *args: Any, **kwargs: Any) -> "_Unmoved":
+        clone = super().clone(*args, **kwargs)
+        clone.__class__ = _Unmoved
+        return clone
+
+
+def sd15_on_meta(dtype: torch.dtype) -> tuple[ModelPatcher, comfy.sd.CLIP, AutoencoderKL]:
+    """Return SD 1.5's model, CLIP and bare autoencoder with meta tensors for weights, which have no memory.
+
+    To their callers, the first two seem to run on the CPU.
+    """
+    cpu, meta = torch.device("cpu"), torch.device("meta")
+    config = _config(dtype)
+    unet = config.get_model({}, device=meta)
+    unet.device = cpu
+
+    def moved(value: Any) -> Any:
+        return value.to(meta) if isinstance(value, Tensor) else value
+
+    def on_meta(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+        return tuple(map(moved, args)), {name: moved(value) for name, value in kwargs.items()}
+
+    unet.diffusion_model.register_forward_pre_hook(on_meta, with_kwargs=True)
+    unet.diffusion_model.register_forward_hook(lambda _module, _args, output: output.cpu())
+    options = {"dtype": torch.float16, "initial_device": meta, "load_device": cpu, "offload_device": meta}
+    clip = comfy.sd.CLIP(config.clip_target(), model_options=options)
+    clip.patcher = _Unmoved(clip.cond_stage_model, load_device=cpu, offload_device=cpu)
+    with meta:
+        autoencoder = AutoencoderKL(embed_dim=4, ddconfig=_VAE | _VAE_CHANNELS).to(dtype)
+    for half in (autoencoder.encoder, autoencoder.decoder):
+        half.mid.attn_1.optimized_attention = pytorch_attention  # as on a GPU
+    return _Unmoved(unet, load_device=cpu, offload_device=cpu), clip, autoencoder
 
 
 def checkpoint_from(weights: dict[str, Tensor], dtype: torch.dtype | None = None) -> Checkpoint:

@@ -10,8 +10,11 @@ from ..errors import InputError
 
 
 def touched(mask: Tensor, grid: Sequence[int]) -> Tensor:
-    """Shrink a boolean (H, W) mask to `grid`, marking every cell that it touches so a thin defect never vanishes."""
-    return F.adaptive_max_pool2d(mask[None].float(), (grid[0], grid[1]))[0] > 0
+    """Shrink a boolean (H, W) mask to `grid`, marking every cell that it touches so a thin defect never vanishes.
+
+    The result is on the CPU, where the latents that it meets are kept, and where pooling takes any pair of sizes.
+    """
+    return F.adaptive_max_pool2d(mask[None].float().cpu(), (grid[0], grid[1]))[0] > 0
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,9 @@ class Region:
             cells = self.cells[None].float()
             while cells.shape[1] > grid[0] or cells.shape[2] > grid[1]:
                 cells = F.max_pool2d(cells, 2, ceil_mode=True)
-            masked = touched(cells[0] > 0, grid).flatten().to(like.device)
-            self._splits[key] = Split(inside=masked.nonzero()[:, 0], outside=(~masked).nonzero()[:, 0])
+            masked = touched(cells[0] > 0, grid).flatten()
+            inside, outside = (tokens.nonzero()[:, 0].to(like.device) for tokens in (masked, ~masked))
+            self._splits[key] = Split(inside, outside)
         return self._splits[key]
 
 

@@ -70,7 +70,7 @@ class WindowedGenerator(Generator):
 
     def model_record(self) -> dict[str, Any]:
         # A word may name an embedding, whose file can change.
-        words = [self.setup.object, *self.setup.inputs.defects]
+        words = " ".join([self.setup.object, *self.setup.inputs.defects]).split()
         embeddings = [prompt.word_vectors(self.clip, word) for word in words if "embedding:" in word]
         digest = fingerprint.fingerprint(fingerprint.of_checkpoint(self.checkpoint), embeddings)
         return {"model": digest, "inpainting": is_inpainting(self.model)}

@@ -69,6 +69,12 @@ def speed(options: Namespace) -> object:
     return speed.measure(effort, options.cases or cases, options.vram)
 
 
+def memory(_options: Namespace) -> object:
+    from . import memory
+
+    return memory.measure()
+
+
 def overhead(options: Namespace) -> object:
     from . import overhead
 
@@ -82,6 +88,7 @@ def parser() -> ArgumentParser:
         lift: "a detector's pixel AP on real photos, trained on each method's defects",
         outlines: "how closely the outline found in a box matches the true mask",
         speed: "what an image costs at SD 1.5's size, and in how much GPU memory",
+        memory: "each stage's GPU memory at SD 1.5's size, counted without a GPU",
         overhead: "time and memory outside the model",
         transfer: "how much of a defect's colour arrives",
         ablation: "DriftRemover's token, AAR and APO",

@@ -5,7 +5,7 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from ...core.comfy import prompt, sampling
+from ...core.comfy import autoencoder, prompt
 from ...core.comfy.model import Checkpoint
 from ...core.compositing.check import refine_mask
 from ...core.compositing.cutout import ModelInput
@@ -61,4 +61,4 @@ def _control(checkpoint: Checkpoint, window: ModelInput, object: str, config: O2
     latent = sampler.redraw(
         model, normal, [window.mask], positive, negative, guidance=config.guidance, progress=Progress()
     )
-    return sampling.decode(vae, latent)
+    return autoencoder.decode(vae, latent)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ...comfy import passes, prompt
+from ...comfy.backward import BackwardPasses
 from ...comfy.clip_gradient import guard_residuals
 from ...comfy.fingerprint import fingerprint, of_clip, of_model
 from ...comfy.gradient import value_and_gradient
@@ -30,16 +31,13 @@ class Token(NamedTuple):
 
 @dataclass(frozen=True)
 class Objective:
-    """The model's own denoising loss on some pictures, as a function of a token's vectors.
-
-    `rows` is how many pictures one backward pass has room for.
-    """
+    """The model's own denoising loss on some pictures, as a function of a token's vectors."""
 
     unet: Unet
     clip: Clip
     pictures: MaskedLatents
     device: torch.device
-    rows: int
+    backward: BackwardPasses
 
     def loss(self, batch: Batch, vectors: Tensor) -> Tensor:
         captions = [CAPTIONS[number] for number in batch.captions.tolist()]
@@ -56,9 +54,12 @@ class Objective:
 
     def __call__(self, vectors: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return the loss and its gradient, accumulated over as many passes as the batch takes."""
+        return self.backward.run(partial(self._accumulate, vectors, batch))
+
+    def _accumulate(self, vectors: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         loss = torch.zeros(())
         gradient = torch.zeros_like(vectors)
-        for part in batch.split(self.rows):
+        for part in batch.split(self.backward.rows):
             share = len(part.sigmas) / len(batch.sigmas)
             part_loss, part_gradient = value_and_gradient(partial(self.loss, part), vectors)
             loss = loss + share * part_loss.cpu()
@@ -67,14 +68,15 @@ class Objective:
 
 
 @contextmanager
-def objective(model: Model, clip: Clip, pictures: MaskedLatents) -> Iterator[Objective]:
-    """Load both networks, and keep them ready for backward passes."""
+def objective(model: Model, clip: Clip, pictures: MaskedLatents, batch: int = 1) -> Iterator[Objective]:
+    """Load both networks, and keep them ready for backward passes on up to `batch` pictures."""
     prompt.encode(clip, "")  # sets the encoder up as this CLIP object uses it: its last layer, and its device
     shape = pictures.latents.shape
-    with passes.loaded(model, shape, backward=True, others=[clip.patcher]) as unet, ExitStack() as hooks:
+    with passes.loaded(model, shape) as unet, ExitStack() as hooks:
+        backward = BackwardPasses(model, shape, rows=batch, encoder=clip.patcher)
         for hook in guard_residuals(clip.cond_stage_model):
             hooks.enter_context(hook)
-        yield Objective(unet, clip, pictures, model.load_device, passes.backward_rows(model, shape))
+        yield Objective(unet, clip, pictures, model.load_device, backward)
 
 
 def learn(
@@ -93,7 +95,7 @@ def learn(
         return Token(start, torch.zeros(0))
 
     def compute() -> dict[str, Tensor]:
-        with objective(model, clip, pictures) as evaluate:
+        with objective(model, clip, pictures, config.batch) as evaluate:
 
             def step(vectors: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
                 progress.step()  # with no preview, which would hide the node's loss plot

@@ -1,11 +1,14 @@
 """Anomaly-guided optimisation (AGO) on a ComfyUI model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from ...comfy import passes
+from ...comfy.backward import BackwardPasses
 from ...comfy.fingerprint import fingerprint, of_model
 from ...comfy.gradient import value_and_gradient
 from ...comfy.model import Conditioning, Model, Unet, training_sigmas
@@ -27,20 +30,24 @@ class Objective:
     negative: Encoded
     guidance: float
 
-    def __call__(self, context: Tensor, sigma: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the loss and its gradient. Only the positive prompt's evaluation is differentiated."""
+    def at(self, sigma: Tensor, noise: Tensor) -> Callable[[Tensor], Tensor]:
+        """Return the loss at one draw. The negative prompt is evaluated now, and so is never differentiated."""
         sigma = sigma.to(self.latent)
         noise = noise.to(self.latent)
         x = self.latent + sigma * noise
         with torch.inference_mode():
             negative = passes.denoise(self.unet, x, sigma, self.negative, passes.DIFFERENTIABLE)
 
-        def loss(tracked: Tensor) -> Tensor:
-            prompt = replace(self.positive, context=tracked)
+        def loss(context: Tensor) -> Tensor:
+            prompt = replace(self.positive, context=context)
             positive = passes.denoise(self.unet, x, sigma, prompt, passes.DIFFERENTIABLE)
             return ago.loss(positive, negative, x, sigma, noise, self.guidance)
 
-        return value_and_gradient(loss, context)
+        return loss
+
+    def __call__(self, context: Tensor, sigma: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the loss and its gradient."""
+        return value_and_gradient(self.at(sigma, noise), context)
 
 
 def optimise_prompt(
@@ -83,12 +90,13 @@ def optimise(
     clean = model_latent(model, latent).to(model.load_device)
     positive = Encoded.stack([positive], 1, clean.device)
     negative = Encoded.stack([negative], 1, clean.device)
-    with passes.loaded(model, clean.shape, backward=True) as unet:
+    with passes.loaded(model, clean.shape) as unet:
+        backward = BackwardPasses(model, clean.shape)
         objective = Objective(unet, clean, positive, negative, config.guidance)
 
         def gradient(context: Tensor, sigma: Tensor, noise: Tensor) -> Tensor:
             progress.step(clean)
-            _, gradient = objective(context, sigma, noise)
+            _, gradient = backward.run(partial(objective, context, sigma, noise))
             return gradient
 
         sigmas = training_sigmas(model)

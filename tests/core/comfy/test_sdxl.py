@@ -61,7 +61,7 @@ def test_a_whole_run_matches_the_literal_loop(sdxl):
 def test_agos_gradient(sdxl):
     model, clip = sdxl
     (latent, noise), prompts = random(1, 2, 1, 4, 16, 16), [prompt.encode(clip, text) for text in (PROMPT, "")]
-    with passes.loaded(model, latent.shape, backward=True) as unet:
+    with passes.loaded(model, latent.shape) as unet:
         objective = ago.Objective(unet, latent, *map(prompt.Encoded.of, prompts), 7.5)
         actual = objective(prompts[0][0][0], training_sigmas(model)[400], noise)[1]
     with torch.inference_mode(False), torch.enable_grad():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 
 import torch
 import torch.nn.functional as F
@@ -34,7 +35,10 @@ def attention_energy(defect: Tensor, refined: Tensor) -> Tensor:
 def patches(latents: Tensor, cells: Tensor) -> Tensor:
     """Every 3 x 3 patch within each latent's cells, one to a row."""
     fits = torch.stack([_patch_positions(region) for region in cells[:, None].float()])
-    return F.unfold(latents, PATCH).mT[fits]
+    # These slices do what F.unfold does, whose backward pass older versions of PyTorch lack on Apple's GPUs.
+    rows, columns = (side - PATCH + 1 for side in latents.shape[2:])
+    shifted = [latents[..., top : top + rows, left : left + columns] for top, left in product(range(PATCH), repeat=2)]
+    return torch.stack(shifted, 2).flatten(1, 2).flatten(2).mT[fits]
 
 
 def _patch_positions(region: Tensor) -> Tensor:

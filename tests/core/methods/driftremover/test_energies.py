@@ -41,7 +41,7 @@ def test_aars_gradient_agrees_with_finite_differences(inpainting):
     defect, good = (Phrase([[random(seed, 1, 77, 64), {}]], (1, 2)) for seed in (1, 2))
     z, sigma = random(3, 1, 4, 16, 12), training_sigmas(model)[801]
     concat = random(4, 1, 5, 16, 12) if inpainting else None
-    with passes.loaded(model, z.shape, backward=True) as unet:
+    with passes.loaded(model, z.shape) as unet:
 
         def attention(point, phrase=defect):
             return reading.word_map(unet, point / c_in(sigma), sigma, phrase, concat)
@@ -67,7 +67,7 @@ def test_aars_moves_lower_its_energy(inpainting):
         PAPER.aar, *(Phrase.of(clip, word, word) for word in ("hole", "metal")), PAPER.mask_threshold
     )
     z, (sigma, sigma_next) = random(0, 1, 4, 16, 12), training_sigmas(model)[[701, 651]]
-    with passes.loaded(model, z.shape, backward=True) as unet:
+    with passes.loaded(model, z.shape) as unet:
         concat = torch.cat([CELLS[None, None], torch.zeros_like(z)], 1)
         energy = guide.energy(SamplerState(unet, CELLS, concat), z, sigma)
         assert energy(z) > energy(

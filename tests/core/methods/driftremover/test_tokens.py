@@ -48,8 +48,9 @@ def test_the_loss_is_the_noise_error_and_its_gradient_is_right(sandbox, rows):
             errors.append(literal.predict(model.model.diffusion_model, torch.cat([z, extra], 1), t, context) - noise)
         return torch.cat(errors).double().square().mean()
 
-    with tokens.objective(model, clip, canvas) as objective:
-        loss, gradient = tokens.Objective(**vars(objective) | {"rows": rows})(start, batch)
+    with tokens.objective(model, clip, canvas, rows) as objective:
+        assert objective.backward.rows == rows
+        loss, gradient = objective(start, batch)
     direction += 4e-3 * gradient / gradient.norm()
     slope = (written_out(start + direction) - written_out(start - direction)) / 2
     assert float(loss) == pytest.approx(float(written_out(start)), rel=1e-4)

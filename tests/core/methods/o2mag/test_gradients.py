@@ -1,7 +1,8 @@
 """AGO's gradient against plain autograd on an ordinary copy of the UNet."""
 
 import shutil
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import lru_cache
 
 import comfy.lora
 import comfy.model_management
@@ -25,6 +26,7 @@ from models import (
 from flawsmith.core.comfy import passes, prompt
 from flawsmith.core.comfy.gradient import value_and_gradient
 from flawsmith.core.comfy.model import training_sigmas
+from flawsmith.core.comfy.recomputing import recomputing
 from flawsmith.core.compositing.focus import resize
 from flawsmith.core.data import samples
 from flawsmith.core.data.photos import read_photo
@@ -39,6 +41,7 @@ POSITIVE, NEGATIVE = random(2, 2, 1, 77, 64)
 PROMPTS = encoded(POSITIVE), encoded(NEGATIVE)
 
 
+@lru_cache
 def true_gradient(*, lora=False):
     with torch.inference_mode(False), torch.enable_grad():
         unet = bare_unet(lora=lora)
@@ -48,9 +51,19 @@ def true_gradient(*, lora=False):
         return torch.autograd.grad((negative + 7.5 * (positive - negative) - NOISE).square().mean(), context)[0]
 
 
-def product_gradient(model):
-    with passes.loaded(model, LATENT.shape, backward=True) as unet:
-        return ago.Objective(unet, LATENT, *PROMPTS, 7.5)(POSITIVE, training_sigmas(model)[TIMESTEP], NOISE)[1]
+@pytest.fixture(params=["kept", "recomputed"])
+def product_gradient(request):
+    """AGO's gradient on a model that is already loaded, or else that this loads."""
+
+    def of(model, *, load=True):
+        with (
+            passes.loaded(model, LATENT.shape) if load else nullcontext(),
+            recomputing(model.model) if request.param == "recomputed" else nullcontext(),
+        ):
+            objective = ago.Objective(model.model, LATENT, *PROMPTS, 7.5)
+            return objective(POSITIVE, training_sigmas(model)[TIMESTEP], NOISE)[1]
+
+    return of
 
 
 @contextmanager
@@ -74,38 +87,38 @@ def one_weight_buffer(model, *, inference):
     assert buffer.any()
 
 
-def test_in_inference_mode():
+def test_in_inference_mode(product_gradient):
     assert relative_error(product_gradient(narrow_model()), true_gradient()) < 1e-4
 
 
-def test_with_a_lora():
+def test_with_a_lora(product_gradient):
     expected = true_gradient(lora=True)
     assert relative_error(true_gradient(), expected) > 0.1
     assert relative_error(product_gradient(with_lora(narrow_model())), expected) < 1e-4
 
 
 @pytest.mark.parametrize("compute", [None, torch.float32], ids=["fp16", "fp16 weights cast to fp32"])
-def test_in_fp16(compute):
+def test_in_fp16(product_gradient, compute):
     model = with_lora(narrow_model(dtype=torch.float16, compute=compute))
     assert relative_error(product_gradient(model), true_gradient(lora=True)) < 0.03
 
 
-def test_in_bf16():
+def test_in_bf16(product_gradient):
     model = with_lora(narrow_model(dtype=torch.bfloat16))
     assert relative_error(product_gradient(model), true_gradient(lora=True)) < 0.2
 
 
-def test_with_offloaded_weights_and_a_lora():
+def test_with_offloaded_weights_and_a_lora(product_gradient):
     model = with_lora(narrow_model())
     model.patch_model(torch.device("cpu"), lowvram_model_memory=1)
     assert model.model.model_lowvram
     assert model.model.diffusion_model.get_submodule(LORA_LAYERS[0]).weight_function  # patched at each use
-    gradient = ago.Objective(model.model, LATENT, *PROMPTS, 7.5)(POSITIVE, training_sigmas(model)[TIMESTEP], NOISE)[1]
+    gradient = product_gradient(model, load=False)
     assert relative_error(gradient, true_gradient(lora=True)) < 1e-4
 
 
 @pytest.mark.parametrize("inference", [False, True], ids=["plain buffer", "buffer made in inference mode"])
-def test_with_a_reused_weight_buffer(inference):
+def test_with_a_reused_weight_buffer(product_gradient, inference):
     with one_weight_buffer(with_lora(narrow_model()), inference=inference) as model:
         gradient = product_gradient(model)
     assert relative_error(gradient, true_gradient(lora=True)) < 1e-4

@@ -84,7 +84,7 @@ def test_every_stored_step(case, model):
 
 
 def test_ago_gradient(case, model):
-    with passes.loaded(model, case.reference_latent.shape, backward=True) as unet:
+    with passes.loaded(model, case.reference_latent.shape) as unet:
         objective = ago.Objective(
             unet, case.reference_latent, encoded(case.positive), encoded(case.negative), PAPER.guidance
         )

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -18,7 +19,7 @@ MAX_GROWTH = 1.15
 """A target may be this many times as large as the reference, and still fit the window at every angle."""
 
 MAX_ZOOM = 4
-"""The most window pixels for each pixel of the photo. SD 1.5's autoencoder keeps an 8 px defect at this zoom."""
+"""The most window pixels for each photo pixel. More gains little, and smooths the latent (docs/methods.md)."""
 
 _DEFECT_SHARE = 0.08  # of the window's area, where the other limits allow it
 _GRID = 4  # window positions per window side
@@ -71,11 +72,14 @@ class Window:
         return (rows, columns), in_window
 
     def crop(self, pixels: Tensor) -> Tensor:
-        """Return the window of a photo in RGB, at the model's size. Edge pixels are repeated beyond the photo."""
+        """Return the window of a photo in RGB, at the model's size.
+
+        Beyond its edges the photo is mirrored, which keeps its texture. Repeating the edge would draw streaks.
+        """
         in_photo, (rows, columns) = self.overlap()
-        padding = columns.start, self.width - columns.stop, rows.start, self.height - rows.stop
-        padded = F.pad(rgb(pixels)[in_photo].permute(2, 0, 1), padding, "replicate")
-        return resize(padded.permute(1, 2, 0), self.zoom.size).clamp(0, 1)
+        padding = (rows.start, self.height - rows.stop), (columns.start, self.width - columns.stop), (0, 0)
+        padded = np.pad(rgb(pixels)[in_photo].numpy(), padding, "symmetric")  # torch's mirrors only once
+        return resize(torch.from_numpy(padded), self.zoom.size).clamp(0, 1)
 
     def crop_mask(self, mask: Tensor) -> Tensor:
         """Return the window of a photo's mask at the model's size, marking every pixel that the mask touches."""
@@ -123,6 +127,7 @@ def zoom_for(mask: Tensor, side: int, cell: int, *, focus: bool = True, factor: 
     """Choose the zoom for a reference mask, on a model whose windows are `side` pixels and latent cells `cell` pixels.
 
     Without `focus`, the model sees the whole frame. Otherwise a `factor` above 0 sets the magnification by hand.
+    The window is wider than the photo's shorter side only if the defect's length or `MAX_ZOOM` requires it.
     """
     height, width = mask.shape
     if not focus:
@@ -130,7 +135,7 @@ def zoom_for(mask: Tensor, side: int, cell: int, *, focus: bool = True, factor: 
     if factor:
         return Zoom((side, side), round(side / factor))
     top, left, bottom, right = bounds(mask)
-    wanted_span = min(math.sqrt(int(mask.count_nonzero()) / _DEFECT_SHARE), max(height, width))
+    wanted_span = min(math.sqrt(int(mask.count_nonzero()) / _DEFECT_SHARE), height, width)
     span_to_fit = MAX_GROWTH * math.hypot(bottom - top, right - left) + 4
     least_span = side / min(cell, MAX_ZOOM)
     return Zoom((side, side), math.ceil(max(wanted_span, span_to_fit, least_span)))

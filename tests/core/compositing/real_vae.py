@@ -20,10 +20,19 @@ def _load():
 
 def autoencode(folder, pixels):
     """Encode and decode an (H, W, 3) picture, or read the result from the folder."""
+    return _kept(folder, pixels, "", through_vae)
+
+
+def encode(folder, pixels):
+    """Return a picture's latent, in the UNet's scale."""
+    return 0.18215 * _kept(folder, pixels, "_latent", lambda vae, picture: vae.encode(picture[None]))
+
+
+def _kept(folder, pixels, ending, compute):
     levels = (pixels * 255).round().byte()
-    file = folder / f"{hashlib.sha256(levels.numpy().tobytes()).hexdigest()}.pt"
+    file = folder / f"{hashlib.sha256(levels.numpy().tobytes()).hexdigest()}{ending}.pt"
     if not file.exists():
         unfinished = file.with_suffix(".part")
-        torch.save(through_vae(_load(), levels / 255).half(), unfinished)
+        torch.save(compute(_load(), levels / 255).half(), unfinished)
         unfinished.replace(file)
     return torch.load(file).float()

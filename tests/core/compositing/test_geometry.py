@@ -47,8 +47,25 @@ def test_a_window_holds_its_whole_mask_and_squashes_nothing(mask, focus):
 def test_a_photo_and_its_mask_stay_aligned_in_the_window(mask, focus):
     window = window_of(mask, focus)
     bright = window.crop(mask[..., None].float())[..., 0] > 0.6
-    inside = window.crop_mask(torch.ones_like(mask))  # past the photo its edge is repeated, but not the mask's
+    inside = window.crop_mask(torch.ones_like(mask))  # past its edges the photo is mirrored, but not the mask
     assert not (bright & inside & ~torch.from_numpy(ndimage.binary_dilation(window.crop_mask(mask)))).any()
+
+
+@given(st.integers(8, 90), st.integers(8, 90), st.integers(91, 400), seeds)
+def test_a_window_that_is_larger_than_its_photo_has_the_photos_texture_everywhere(height, width, span, seed):
+    photo = speckle((height, width), seed, spread=1)
+    window = window_for(box((height, width), 2, 2, 3, 3), Zoom((span, span), span))
+    seen = window.crop(photo)
+    assert torch.allclose(seen[window.overlap()[1]], photo, atol=1e-5)
+    for axis in (0, 1):  # in a streak, every line equals the next
+        repeats = seen.diff(dim=axis).abs().amax((1 - axis, 2)) < 1e-4
+        assert not (repeats[1:] & repeats[:-1]).any()
+
+
+def test_a_window_stays_on_a_strip_if_its_defect_fits():
+    mask = box((256, 4096), 70, 2000, 120, 120)
+    window = window_for(mask, zoom_for(mask, 512, 8))
+    assert (window.top, window.height, window.width) == (0, 256, 256)
 
 
 def test_a_tiny_defect_covers_several_cells_at_the_highest_zoom():

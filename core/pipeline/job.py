@@ -15,7 +15,8 @@ from ..data.augment import Augmentation
 from ..data.photos import Box, Photo
 from ..data.sets import DefectSet
 from ..methods import method_named
-from ..methods.interface import MaskKind, Method, Setup
+from ..methods.interface import MaskKind, Method, ModelKind, Setup
+from ..methods.words import object_in, object_words
 from ..placement.config import Placement
 from ..placement.planner import Planner
 from ..placement.references import FindOutline, separated
@@ -34,7 +35,11 @@ DEFAULT_OBJECT = "part"
 class JobSettings(Settings):
     """The settings that every method shares."""
 
-    object: str = setting(DEFAULT_OBJECT, "A word or two for the part, which goes into prompts.")
+    object: str = setting(
+        DEFAULT_OBJECT,
+        f"A word or two for the part, which goes into prompts. Left at {DEFAULT_OBJECT}, it is the product that the "
+        "dataset's folder is named after, if any, such as bottle.",
+    )
     seed: int = setting(0, "The same inputs and seed give the same samples.", minimum=0, maximum=MAX_SEED)
     focus: bool = setting(
         True, "The model works in a window zoomed to the defect. Off shows it the whole frame, as the papers do."
@@ -73,6 +78,7 @@ class Job:
     """With `photos_in_turn`, sample 0 is drawn on the first good photo, and so on. Otherwise the order is shuffled.
 
     `find_outline` replaces the way of outlining boxes that the settings name.
+    `folder_object` is the product that the inputs' folder was named after, where they no longer say so themselves.
     """
 
     inputs: DefectSet
@@ -80,6 +86,16 @@ class Job:
     settings: JobSettings = field(default_factory=JobSettings)
     photos_in_turn: bool = False
     find_outline: FindOutline | None = None
+    folder_object: str | None = field(default=None, compare=False)
+
+    @property
+    def object_word(self) -> str:
+        """What prompts call the part."""
+        if self.settings.object != DEFAULT_OBJECT:
+            return object_words(self.settings.object)
+        root = self.inputs.own.root if self.inputs.own else None
+        named = object_in(root.resolve().name, self.inputs.defects) if root else None
+        return self.folder_object or named or DEFAULT_OBJECT
 
     @cached_property
     def outliner(self) -> outlining.Outliner:
@@ -113,7 +129,7 @@ class Job:
 
     def setup(self, checkpoint: "Checkpoint | None", progress: Progress | None = None) -> Setup:
         """What the method is told about this job."""
-        return Setup(self.references, self.settings.object, self.settings.focus, checkpoint, progress or Progress())
+        return Setup(self.references, self.object_word, self.settings.focus, checkpoint, progress or Progress())
 
     def record(self) -> dict[str, Any]:
         """The job as a manifest stores it, with the method's settings at the top level."""
@@ -122,6 +138,7 @@ class Job:
             **self.settings.record(),
             "outline": self.outliner,
             **({"outline_version": outlining.ALGORITHM} if self.outliner != "auto" else {}),
+            **({} if self.method.model is ModelKind.NONE else {"object_word": self.object_word}),
             "method": self.method.name,
             **self.method.config.record(),
         }
@@ -129,7 +146,7 @@ class Job:
     @classmethod
     def from_record(cls, inputs: DefectSet, record: Mapping[str, Any]) -> "Job":
         method = method_named(record["method"]).from_record(record)
-        return cls(inputs, method, JobSettings.from_record(record))
+        return cls(inputs, method, JobSettings.from_record(record), folder_object=record.get("object_word"))
 
 
 def algorithm_versions(method: type[Method[Any]] | Method[Any]) -> dict[str, int]:

@@ -5,7 +5,7 @@ from pydantic import model_validator
 from ...diffusion.schedule import MAX_STEPS, MIN_STEPS
 from ...settings import Settings, fraction, group, setting
 
-ALGORITHM = 1
+ALGORITHM = 2
 
 
 class TextualInversionConfig(Settings):

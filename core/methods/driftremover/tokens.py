@@ -21,6 +21,7 @@ from ...placement.references import SeparateDefect
 from ...placement.search import MAX_TURN
 from ..interface import Setup
 from ..windowed import Reference
+from ..words import defect_words, object_words
 from . import textual_inversion
 from .config import TextualInversionConfig
 from .textual_inversion import Token
@@ -47,17 +48,19 @@ class TokenPair:
         self._defect = defect
         self._config = config
         self._seed = seed
-        for word in (defect, setup.object):
+        self._defect_word = defect_words(defect)
+        self._good_word = object_words(setup.object)
+        for word in (self._defect_word, self._good_word):
             prompt.word_vectors(self._clip, word)
 
     @cached_property
     def defect(self) -> Token:
-        return self._learn(self.defect_views, self._defect)
+        return self._learn(self.defect_views, self._defect_word)
 
     @cached_property
     def good(self) -> Token:
         """This needs good photos in the set."""
-        return self._learn(self._views["good"], self._setup.object)
+        return self._learn(self._views["good"], self._good_word)
 
     @property
     def defect_views(self) -> MaskedLatents:
@@ -127,7 +130,7 @@ def augmented(pixels: Tensor, mask: Tensor, rng: Generator) -> MaskedWindow:
     degrees = torch.tensor([rng.uniform(-MAX_TURN, MAX_TURN)])
     matrix = get_rotation_matrix2d(centre[None], degrees, scale=torch.ones(1, 2))
     size = mask.shape[0], mask.shape[1]
-    turned = warp_affine(pixels.permute(2, 0, 1)[None], matrix, size, "bicubic", "border")
+    turned = warp_affine(pixels.permute(2, 0, 1)[None], matrix, size, "bicubic", "reflection")
     cover = warp_affine(mask[None, None].float(), matrix, size)
     return turned[0].permute(1, 2, 0).clamp(0, 1), cover[0, 0] > 0.25
 

@@ -7,7 +7,12 @@ from ...diffusion.schedule import MAX_STEPS, MIN_STEPS
 from ...settings import Settings, fraction, group, setting
 from ..interface import PAPER
 
-ALGORITHM = 1
+ALGORITHM = 2
+
+_INTACT = (
+    "intact shell, smooth surface, pristine, flawless, clean, "
+    "no crack, no cut, no scratch, no squeeze, perfect condition"
+)
 
 
 class StartJitterConfig(JitterConfig):
@@ -29,9 +34,7 @@ class O2MAGConfig(Settings):
     guidance: float = setting(
         7.5, "The classifier-free guidance scale, in AGO and in sampling.", minimum=1.0, maximum=30.0, step=0.1
     )
-    negative: str = setting(
-        "no crack, no scratch, smooth surface", "The negative prompt, which describes an intact surface."
-    )
+    negative: str = setting(_INTACT, "The negative prompt, which describes an intact surface.")
     ago_steps: int = setting(
         500,
         "The optimiser steps in which AGO fits the prompt to each real defect. 0 leaves the prompt as it is.",

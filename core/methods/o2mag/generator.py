@@ -16,6 +16,7 @@ from ...comfy.prompt import Encoded, Phrase
 from ...compositing.cutout import Cutout, ModelInput, ModelOutput
 from ..interface import Request, Setup
 from ..windowed import WindowedGenerator
+from ..words import defect_words, object_words
 from . import ago, dae, inversion, sampler, triag
 from .config import O2MAGConfig
 from .equations.ddim import Trajectory
@@ -27,11 +28,11 @@ _KEPT_BRANCHES = 2
 
 
 def object_prompt(object: str) -> str:
-    return f"a photo of a {object}"
+    return f"a photo of a {object_words(object)}"
 
 
 def defect_prompt(object: str, defect: str) -> str:
-    return f"{object_prompt(object)} with a {defect}"
+    return f"{object_prompt(object)} with a {defect_words(defect)}"
 
 
 class O2MAGGenerator(WindowedGenerator):
@@ -46,7 +47,8 @@ class O2MAGGenerator(WindowedGenerator):
         self._negative_prompt = prompt.encode(self.clip, config.negative)
         self._object_prompt = Encoded.of(prompt.encode(self.clip, object_prompt(setup.object)))
         self._defect_prompts = {
-            defect: Phrase.of(self.clip, defect_prompt(setup.object, defect), defect) for defect in setup.inputs.defects
+            defect: Phrase.of(self.clip, defect_prompt(setup.object, defect), defect_words(defect))
+            for defect in setup.inputs.defects
         }
 
         self._reference_latent = lru_cache(_KEPT_PROMPTS)(self._encode_reference)

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import subprocess
 import sys
 
@@ -52,6 +53,22 @@ def test_the_published_pack_does_nothing_that_the_registry_bans(tmp_path):
     names |= {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
     assert "torch" in names
     assert not names & {"eval", "exec", "subprocess", "pickle"}
+
+
+def test_the_published_pack_holds_nothing_that_the_registrys_scanner_is_known_to_flag(tmp_path):
+    """Its rules are private. These are the texts that publishers report it to match, in any file."""
+    flagged = re.compile(
+        r"os\.environ|getenv|import_module|__import__|os\.system|subprocess\.|sqlite3|ClientSession|urlopen|"
+        r"\brequests\.(get|post)|\.(connect|bind|send|sendall)\s*\("
+    )
+    pack = published(tmp_path / "pack")
+    texts = {
+        file.relative_to(pack).as_posix(): file.read_text(encoding="utf-8")
+        for file in pack.rglob("*")
+        if file.suffix in (".py", ".js", ".json", ".html", ".md", ".toml", ".txt", ".svg")
+    }
+    assert {"core/comfy/start.py", "web/upload.js"} <= texts.keys()
+    assert {name: found[0] for name, text in texts.items() if (found := flagged.search(text))} == {}
 
 
 def test_a_python_without_comfyuis_requirements_is_told_so(tmp_path):

@@ -9,12 +9,14 @@ from typing import Any
 
 import torch
 
-from ..data.files import Store
+from ..data.files import Store, require_writable
 from ..data.out_folder import require_apart_from_inputs
 from ..methods import DEFAULT_METHOD
 from ..methods.interface import AUTO, ModelKind
+from ..methods.words import defect_words
 from ..pipeline import preview as previewing
 from ..pipeline.dataset_job import DatasetJob, Summary, open_dataset
+from ..pipeline.job import Job
 from ..progress import on_terminal
 from .common import DEFAULT_CHECKPOINT, AnyPath, load_checkpoint
 from .request import JobRequest, find_photos
@@ -60,10 +62,10 @@ def generate(
         allowed: A mask of where defects may go, or a folder with one for each good photo.
         method: The name of the method that draws the defects.
         preset: The method's preset, which `settings` then change.
-        checkpoint: "sd15", "sandbox" or a .safetensors file. A method that needs no model loads none.
-        cpu: Do not use a GPU.
+        checkpoint: "sd15", "sandbox", a .safetensors file or a diffusers folder. paste loads none.
+        cpu: Do not use a GPU. On a machine that has none, a full-size model is refused without this.
         lowvram: Use ComfyUI's mode for a small GPU.
-        log: Is told which photos were found and left out, before the long work starts.
+        log: Is told which photos were found and left out, and which model runs where, before the long work starts.
         settings: Any setting of docs/settings.md, such as `count=100`, `format="yolo"` or `boost=50`.
             `balance=200` is short for `balance=True, count=200`.
 
@@ -78,6 +80,7 @@ def generate(
     inputs = find_photos(request, dataset, types, references, defect, mask, good, name, masks, allowed)
     job = request.job(inputs)
     writer = open_dataset(Path(out), job, request.export)
+    require_writable(Path(out))
     log(writer.inputs.summary())
     if job.outliner != job.settings.outline:
         log(f"Boxes are outlined by {'SAM 2.1' if job.outliner == 'sam' else 'a threshold, since SAM cannot be had'}.")
@@ -85,10 +88,16 @@ def generate(
     loaded = None
     if job.method.model is not ModelKind.NONE:
         inpainting = job.method.model is ModelKind.INPAINTING
-        loaded = load_checkpoint(str(checkpoint), inpainting=inpainting, cpu=cpu, lowvram=lowvram)
+        loaded = load_checkpoint(str(checkpoint), inpainting=inpainting, cpu=cpu, lowvram=lowvram, log=log)
         job = replace(job, method=request.method(loaded))  # only now is it known which preset the model prefers
+        log(_prompt_words(job))
     with on_terminal() as progress:
         return DatasetJob(writer, job, loaded, Path(checkpoint).name, progress).generate(request.indexes)
+
+
+def _prompt_words(job: Job) -> str:
+    defects = ", ".join(dict.fromkeys(repr(defect_words(name)) for name in job.inputs.defects))
+    return f"The model is told that the part is {job.object_word!r} (--object changes that), and to draw {defects}."
 
 
 @torch.inference_mode()

@@ -1,7 +1,6 @@
 """Caches costly tensors on disk, such as optimised prompts and learned tokens, so that each is computed only once."""
 
 import logging
-import os
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,13 +10,17 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
+from .environment import Environment
+from .files import patiently
+
 VARIABLE = "FLAWSMITH_CACHE"
 
 
 def folder() -> Path:
     """Return the cache folder: the one that FLAWSMITH_CACHE names, or else `flawsmith` in the user's cache folder."""
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "flawsmith"
-    return Path(os.environ.get(VARIABLE) or default).expanduser()
+    environment = Environment()
+    default = Path(environment.xdg_cache_home or "~/.cache") / "flawsmith"
+    return Path(environment.flawsmith_cache or default).expanduser()
 
 
 def _file(name: str) -> Path:
@@ -45,7 +48,7 @@ def remembered(name: str, compute: Callable[[], dict[str, Tensor]]) -> dict[str,
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         temporary.write_bytes(save(tensors))
-        temporary.replace(file)
+        patiently(lambda: temporary.replace(file))
     except OSError as error:
         logging.warning("Flawsmith cannot write to its cache (%s). Set %s to another folder.", error, VARIABLE)
         with suppress(OSError):

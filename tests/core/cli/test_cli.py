@@ -188,10 +188,10 @@ def test_sd15_is_the_users_own_file_if_there_is_one(checkpoint_folder):
     file = checkpoint_folder / "SD1.5" / "v1-5-pruned-emaonly-fp16.safetensors"
     file.parent.mkdir()
     file.touch()
-    assert checkpoints.locate("sd15") == checkpoints.locate("sd15", inpainting=True) == file
+    assert checkpoints.locate("sd15") == file
 
 
-def test_driftremover_prefers_the_inpainting_checkpoint(checkpoint_folder):
+def test_driftremover_gets_the_inpainting_checkpoint(checkpoint_folder):
     checkpoint_folder.mkdir(exist_ok=True)
     files = [checkpoint_folder / names[0] for names in (checkpoints.SD15_FILES, checkpoints.INPAINTING_FILES)]
     for file in files:

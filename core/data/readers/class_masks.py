@@ -1,6 +1,6 @@
 """Reads masks whose values, colours or palette entries are classes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -45,19 +45,18 @@ def _is_see_through(image: Image.Image) -> bool:
     return bool(np.ptp(np.asarray(image.convert("RGBA"))[..., 3]))
 
 
-def classes_by_mask(files: Sequence[Path]) -> list[list[int]]:
-    """Return the classes in each of a set's masks. Plain white is one only among other bright classes."""
-    found = [_classes_in(file) for file in files]
+def classes_among(found: Collection[Sequence[int]]) -> set[int]:
+    """Return which of the values in a set's masks are classes. Plain white is one only among other bright ones."""
     beside_others = {value for values in found if len(values) > 1 for value in values}
     has_greys = any(_NUMBERS <= value < _WHITE for values in found for value in values)
 
     def is_class(value: int) -> bool:
         return not _WHITE <= value < _COLOUR or value in beside_others or has_greys
 
-    return [list(filter(is_class, values)) for values in found]
+    return {value for values in found for value in values if is_class(value)}
 
 
-def _classes_in(file: Path) -> list[int]:
+def values_in(file: Path) -> list[int]:
     """Return the values that a mask marks with. There are none if it is soft-edged, blank or unreadable."""
     try:
         values = None if file.suffix.lower() in JPEG_SUFFIXES else _values(file)

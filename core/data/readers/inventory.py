@@ -15,7 +15,7 @@ from ..naming import fold
 from ..photos import JPEG_SUFFIXES, Photo, read_photo
 from ..sets import RealDefect
 from ..split import TRAIN
-from .class_masks import classes_by_mask, listed_names, read_with_class, value_name
+from .class_masks import classes_among, listed_names, read_with_class, value_name, values_in
 from .labelme import Annotation
 from .listing import Listing
 from .named import Named
@@ -145,14 +145,18 @@ class Inventory:
 
     @cached_property
     def _values(self) -> dict[Named, list[int]]:
-        masks = list(self._masks)
-        return dict(zip(masks, classes_by_mask([self._root / mask.path for mask in masks]), strict=True))
+        return {mask: values_in(self._root / mask.path) for mask in self._masks}
+
+    @cached_property
+    def _classes(self) -> dict[Named, list[int]]:
+        classes = classes_among(self._values.values())
+        return {mask: [value for value in values if value in classes] for mask, values in self._values.items()}
 
     def _class_names(self, masks: Mapping[Named, Sequence[Named]]) -> dict[int, str]:
         """Name each value of the masks. There are no names if the folders alone tell the types apart."""
         by_folder: dict[str, set[int]] = defaultdict(set)
         for photo, marks in masks.items():
-            by_folder[self._folder_type(photo)].update(value for mark in marks for value in self._values[mark])
+            by_folder[self._folder_type(photo)].update(value for mark in marks for value in self._classes[mark])
         values = sorted(set().union(*by_folder.values()))
         listed = listed_names(self._listing.listed_classes(), values) if values else {}
         if not listed and all(len(found) <= 1 for found in by_folder.values()):
@@ -165,7 +169,7 @@ class Inventory:
         masks = defaultdict(list)
         for mark in self._marks[photo]:
             mask = self._root / mark.path
-            values = self._values[mark]
+            values = self._classes[mark]
             readers = [(names.get(value), partial(read_with_class, file, mask, value)) for value in values]
             for kind, read in readers or [(None, partial(read_with_mask, file, mask))]:
                 if not self._is_blank(mark):

@@ -5,6 +5,7 @@ import shutil
 import time
 import zipfile
 
+import comfy.utils
 import numpy as np
 import plates
 import pytest
@@ -17,7 +18,7 @@ from flawsmith.core.cli import main
 from flawsmith.core.data import gallery, manifest
 from flawsmith.core.data.photos import read_photo
 from flawsmith.core.errors import InputError
-from flawsmith.nodes import RemakeSample
+from flawsmith.nodes import GenerateDataset, LoadDefectSet, RemakeSample
 
 
 def generate(photos, out, *options):
@@ -94,6 +95,18 @@ def test_remaking_says_when_the_sample_differs_from_the_stored_one(dataset, tmp_
     assert main([*command, f"--out={tmp_path / 'other.png'}"]) == 0
     assert "differs" in caplog.text
     assert "differs" in RemakeSample.execute(folder="made", line=0).ui["text"][0]
+
+
+def test_no_latent_preview_covers_the_gallery_or_a_remade_sample(sandbox, host_folders, monkeypatch):
+    from comfy.cli_args import LatentPreviewMethod, args
+
+    previews = []
+    monkeypatch.setattr(args, "preview_method", LatentPreviewMethod.Latent2RGB)
+    monkeypatch.setattr(comfy.utils, "PROGRESS_BAR_HOOK", lambda *report, **_: previews.append(report[2]))
+    quick = {"count": 1, "preset": "fast", "steps": 2, "check_labels": False}
+    execute(GenerateDataset, **sandbox._asdict(), defect_set=execute(LoadDefectSet)[0], **quick)
+    execute(RemakeSample, **sandbox._asdict())
+    assert set(previews) == {None}
 
 
 def test_a_shared_archive_has_every_sample_and_no_real_defect(photos, dataset, tmp_path):

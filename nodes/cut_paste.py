@@ -14,7 +14,8 @@ from ..core.methods.o2mag import inversion
 from ..core.methods.o2mag.config import PRESETS
 from ..core.methods.o2mag.equations.ddim import Trajectory
 from ..core.placement.outline import Outline
-from ..core.placement.raster import whole
+from ..core.placement.pieces import pieces
+from ..core.placement.raster import onto, whole
 from ..core.placement.search import TargetMask
 from ..core.placement.spots import spots
 from . import origins, sockets, widgets
@@ -62,15 +63,17 @@ class CutAndPaste(io.ComfyNode):
         **jitter: float,
     ) -> io.NodeOutput:
         real = sockets.one_image(defect_photo, "defect_photo")
-        defects = spots(sockets.defect_mask(defect_mask, "defect_mask", real), "defect_mask")
-        likenesses = torch.stack([Outline(one).likeness for one in defects])
+        real_mask = sockets.defect_mask(defect_mask, "defect_mask", real)
+        defects = pieces(real_mask)
+        likenesses = torch.stack([Outline(piece).likeness for _, piece in defects])
         pixels = sockets.one_image(photo, "photo")
         config = JitterConfig().changed(**jitter)
         rng = np.random.default_rng(seed)
         for spot in spots(sockets.defect_mask(target_mask, "target_mask", pixels), "target_mask"):
             target = TargetMask.in_place(spot)
             most_alike = (likenesses - target.outline.likeness).norm(dim=1).argmin()
-            patch = SourcePatch(Photo.exact(real), defects[most_alike])
+            box, piece = defects[most_alike]
+            patch = SourcePatch(Photo.exact(real), onto(piece, box, whole(real_mask.shape)))
             pixels = patch.pasted(Photo.exact(pixels), whole(spot.shape), target, config.draw(rng))
         return io.NodeOutput(origins.marked(pixels[None], origins.of_good(photo)))
 

@@ -1,6 +1,5 @@
 """Deciding, without a model, what a sample is to be: its good photo, its references and its target masks."""
 
-import math
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,15 +19,17 @@ from ..data.instances import GAP
 from ..data.labels import Label
 from ..data.masks import fit
 from ..data.photos import Photo
-from ..data.sets import DefectSet
+from ..data.sets import DefectSet, GoodPhoto
 from ..data.split import TRAIN, VAL, held_references
 from ..errors import InputError
+from . import explaining
 from .config import Placement
 from .outline import Outline
 from .raster import grown
 from .references import SeparateDefect, first_distinct
 from .search import Failure, Search, TargetMask
 from .shapes import perlin_blob, scratch
+from .spots import UsersMasks
 from .surroundings import Surroundings
 
 _TRIES_ON_FIRST_PHOTO = 6
@@ -105,6 +106,7 @@ class _Stream(IntEnum):
 class _MovedPhoto(NamedTuple):
     """A good photo with its allowed region and its labels, after their move."""
 
+    good: GoodPhoto
     photo: Photo
     allowed: Tensor | None
     labels: Sequence[Label]
@@ -144,6 +146,7 @@ class Planner:
         self._references_of = cache(self._make_references_of)
         self._in_turn = in_turn or self._placement.stays_in_place
         self._balancing = balancing
+        self._users = UsersMasks(inputs.shapes, len(self._usable), self._placement.per_image)
         self._photo_order = cache(self._make_photo_order)
         self._likenesses = cache(self._read_likenesses)
         self._reference = lru_cache(_KEPT_REFERENCES)(self._read_reference)
@@ -156,11 +159,12 @@ class Planner:
         explanations = []
         for good in self._good_photos(key):
             moved = self._moved_photo(good, move)
-            targets = self._targets(key, move, moved)
+            in_place = self._placement.stays_in_place
+            targets = self._targets_in_place(key, move, moved) if in_place else self._targets(key, moved)
             if not isinstance(targets, str):
                 return Plan(key, good, move, moved.photo, targets, self._is_repeat(key), skipped, moved.labels)
             skipped.append(good)
-            explanations.append(f"{self._inputs.good[good].name}: {targets}")
+            explanations.append(targets)
         raise NoRoomError(explanations[0], skipped)
 
     def examples(self, count: int) -> Iterator[Plan]:
@@ -228,29 +232,38 @@ class Planner:
         rng = self._rng(key, _Stream.TYPES)
         most = self._placement.per_image
         count = int(rng.integers(self._placement.min_per_image or most, most + 1))
+        if self._placement.stays_in_place:
+            count = self._users.spot_count(key.number)
         choices = list(self._inputs.defects) if self._placement.mix_types else [key.defect]
         return [key.defect, *(choices[number] for number in rng.integers(len(choices), size=count - 1))]
 
-    def _targets(self, key: Try, move: Move, moved: _MovedPhoto) -> list[Target] | str:
+    def _targets(self, key: Try, moved: _MovedPhoto) -> list[Target] | str:
         """Place a try's defects on one photo, or say why that failed."""
         targets: list[Target] = []
-        types = self.types(key)
-        for position, defect in enumerate(types):
+        for position, defect in enumerate(self.types(key)):
             reference, outline = self._shape(key, defect, position)
-            surroundings = self._reference(defect, reference)
             rng = self._rng(key, _Stream.PLACE, position)
-            if self._placement.stays_in_place:
-                mask = self._in_place(key, position, move, moved)
-            else:
-                mask = self._search(surroundings, outline, moved, [target.mask for target in targets], rng)
+            taken = [target.mask for target in targets]
+            mask = self._search(self._reference(defect, reference), outline, moved, taken, rng)
             if isinstance(mask, Failure):
                 if 0 < self._placement.min_per_image <= len(targets):
                     break  # the photo is full, and holds enough
                 # Running out of places is the likeliest reason why a further defect finds none.
-                failure = Failure.NO_ROOM if targets else mask
-                return self._explain(failure, defect, surroundings.outline, len(types), moved)
+                return self._explain(Failure.NO_ROOM if targets else mask, key, position, defect, moved)
             targets.append(Target(defect, reference, mask, int(rng.integers(2**63))))
         return targets
+
+    def _targets_in_place(self, key: Try, move: Move, moved: _MovedPhoto) -> list[Target] | str:
+        """Give a defect to each spot of the user's mask that this photo has room for, or say why none has any."""
+        targets: list[Target] = []
+        types = self.types(key)
+        for position in range(len(types)):
+            if mask := self._in_place(key, position, move, moved):
+                defect = types[len(targets)]
+                reference, _ = self._shape(key, defect, position)
+                seed = int(self._rng(key, _Stream.PLACE, position).integers(2**63))
+                targets.append(Target(defect, reference, mask, seed))
+        return targets or explaining.not_in_place(self._users.mask(key.number), moved.good)
 
     def _rng(self, key: Try, stream: _Stream, *position: int) -> Generator:
         defect = zlib.crc32(key.defect.encode(errors="replace"))
@@ -279,8 +292,10 @@ class Planner:
         if draw_shape := _DRAWN_SHAPES.get(self._placement.shape):
             real_outline = self._reference(defect, reference).outline
             outline = draw_shape(real_outline, self._rng(key, _Stream.SHAPE, position))
+        elif self._placement.stays_in_place:
+            outline = Outline(self._users.spot(key.number, position))
         else:
-            outline = Outline(self._users_mask(key, position))
+            outline = Outline(self._users.shape(key.number, position, self._rng(key, _Stream.SHAPE, position).random()))
         most_alike = numbers[
             (self._likenesses(defect) - outline.likeness).norm(dim=1).numpy()[numbers].argsort(kind="stable")
         ]
@@ -291,23 +306,14 @@ class Planner:
         held = np.array([real.photo_digest in self._held for real in self._inputs.defects[defect]])
         return np.flatnonzero(held if split == VAL and held.any() else ~held)
 
-    def _users_mask(self, key: Try, position: int) -> Tensor:
-        """The user's masks are used in turn.
-
-        As many masks as photos are kept as pairs. Otherwise each round shifts them by one, so all meet every photo.
-        """
-        masks = self._inputs.shapes
-        paired = len(masks) == len(self._usable)
-        shift = 0 if paired else key.number // math.lcm(len(masks), len(self._usable))
-        return masks[(key.number * self._placement.per_image + position + shift) % len(masks)].read()
-
-    def _in_place(self, key: Try, position: int, move: Move, moved: _MovedPhoto) -> TargetMask | Failure:
-        mask = move.mask(fit(self._users_mask(key, position), moved.photo.size, "A target mask"))
+    def _in_place(self, key: Try, position: int, move: Move, moved: _MovedPhoto) -> TargetMask | None:
+        name = f"For {moved.good.name}, the mask {self._users.mask(key.number).name}"
+        mask = move.mask(fit(self._users.spot(key.number, position), moved.photo.size, name))
         if moved.allowed is not None:
             mask = mask & moved.allowed
         if any(mask[grown(label.box, GAP, mask.shape)].any() for label in moved.labels):
-            return Failure.NO_ROOM
-        return TargetMask.in_place(mask) if mask.any() else Failure.NO_ROOM
+            return None
+        return TargetMask.in_place(mask) if mask.any() else None
 
     def _search(
         self,
@@ -324,29 +330,14 @@ class Planner:
         search = Search(surroundings, outline, upright, moved.photo, self._placement, self._boxed, taken, labelled)
         return search.by_surroundings(rng) if moved.allowed is None else search.in_region(moved.allowed, rng)
 
-    def _explain(self, failure: Failure, defect: str, outline: Outline, count: int, moved: _MovedPhoto) -> str:
-        if self._placement.stays_in_place:
-            return (
-                "The target mask lies outside the allowed region or on a labelled defect, or was moved off the photo."
-            )
+    def _explain(self, failure: Failure, key: Try, position: int, defect: str, moved: _MovedPhoto) -> str:
+        reference, outline = self._shape(key, defect, position)
+        real = self._inputs.defects[defect][reference]
         if failure is Failure.NO_PLACE:
-            return (
-                f"Nothing in this photo looks like the place where the real {defect} lay. Use photos of the same kind "
-                "of part at the same scale, paint an allowed region, or set where to anywhere_on_part."
-            )
-        rows, columns = outline.mask.shape
-        start = f"The defect ({columns} x {rows} px) does not fit"
-        if count > 1:
-            start += f" {count} times"
-        if moved.allowed is not None:
-            return f"{start} in the allowed region, even at half size. Paint a larger region."
-        if moved.labels:
-            return f"{start} between this photo's own defects, even at half size. Give photos with more good surface."
-        height, width = moved.photo.size
-        return (
-            f"{start} in this {width} x {height} photo, even at half size. "
-            "Use photos taken at the same scale, and a mask that marks only the defect."
-        )
+            return explaining.no_like_place(moved.good, real)
+        source = self._users.mask(key.number, position).name if self._inputs.shapes else real.name
+        outline = outline or self._reference(defect, reference).outline
+        return explaining.no_room(source, outline, len(self.types(key)), moved.good, moved.photo.size)
 
     def _read_reference(self, defect: str, number: int) -> Surroundings:
         real = self._inputs.defects[defect][number]
@@ -363,4 +354,4 @@ class Planner:
         photo = good.read()
         allowed = good.allowed_on(photo)
         labels = good.labels if move == Move() else [one for label in good.labels for one in label.moved(move.label)]
-        return _MovedPhoto(move.photo(photo), None if allowed is None else move.mask(allowed), labels)
+        return _MovedPhoto(good, move.photo(photo), None if allowed is None else move.mask(allowed), labels)

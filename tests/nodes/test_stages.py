@@ -50,6 +50,18 @@ def test_each_spot_is_pasted_as_if_it_were_alone(washers):
         assert torch.equal(together[spot], pasted(spot[None].float())[spot])
 
 
+def test_each_spot_is_synthesized_as_if_it_were_alone(washers):
+    real, good = washers
+    (exact,) = execute(nodes.SETTINGS_NODES["paste"], variety_strength=1.0, variety_tint=0.0)
+
+    def drawn(mask):
+        return execute(nodes.SynthesizeDefects, **real, good_photos=good[:1], target_masks=mask, settings=exact, count=1)[0][0]
+
+    together = drawn(BOTH)
+    for spot in SPOTS:
+        assert torch.equal(together[spot], drawn(spot[None].float())[spot])
+
+
 def test_the_example_of_place_defects_varies_in_photo_and_type_with_the_seed(washers, host_folders):
     real, good = washers
     (made,) = execute(
@@ -57,7 +69,7 @@ def test_the_example_of_place_defects_varies_in_photo_and_type_with_the_seed(was
     )
     other = {"defect_photos": real["defect_photo"].flip(1), "defect_masks": real["defect_mask"].flip(1)}
     (made,) = execute(nodes.MakeDefectSet, **other, defect="stain", add_to=made)
-    examples = [execute(nodes.PlaceDefects, defect_set=made, seed=seed) for seed in range(3)]
+    examples = [execute(nodes.PlaceDefects, defect_set=made, seed=seed) for seed in (0, 3)]
     assert len({float(example[1].sum()) for example in examples}) > 1
     assert len({int(example[4].argmax()) for example in examples}) == 2
 

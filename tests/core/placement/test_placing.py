@@ -21,6 +21,7 @@ from flawsmith.core.errors import InputError
 from flawsmith.core.placement.config import Placement
 from flawsmith.core.placement.outline import Outline, Warp
 from flawsmith.core.placement.planner import Planner, Try
+from flawsmith.core.placement.raster import whole
 from flawsmith.core.placement.references import separated
 from flawsmith.nodes import AugmentPhotos, LoadDefectSet, PlaceDefects, SynthesizeDefects
 
@@ -187,8 +188,8 @@ def test_a_one_pixel_line_stays_unbroken(angle, scale):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"allowed": box(SIZE, 9, 9, 12, 12)}, "does not fit in the allowed region"),
-        ({}, "Nothing in this photo looks like|in this 400 x 360 photo"),
+        ({"allowed": box(SIZE, 9, 9, 12, 12)}, r"defect photo 1 \(110 x 110 px\) does not fit in the allowed region of good photo 1"),
+        ({}, "Nothing in this photo looks like|in good photo 1 \\(400 x 360 px"),
         ({"per_image": 9}, "does not fit 9 times"),
     ],
 )
@@ -205,6 +206,22 @@ def test_several_defects_stay_separate_instances(shape):
     disc = photo_of(drawn(PARTS["disc"]))
     for mask in targets(disc, box(SIZE, 170, 120, 14, 20), disc, per_image=4, shape=shape, count=3):
         assert len(list(instances(mask))) == 4
+
+
+def test_each_spot_of_a_mask_is_a_target_with_the_reference_most_like_it():
+    """Two strokes side by side are two spots, however long they are, and a speck is none."""
+    real = [box(SIZE, 99, 99, 30, 30), box(SIZE, 99, 99, 3, 130)]
+    spots = [box(SIZE, 200, 9, 35, 30), box(SIZE, 9, 9, 5, 120), box(SIZE, 29, 9, 4, 120)]
+    given = speckle(SIZE), real, speckle(SIZE, 1)
+    mask = spots[0] | spots[1] | spots[2] | box(SIZE, 300, 300, 2, 2)
+    (plan,) = plans(*given, shapes=[mask], shape="masks", count=1)
+    assert [target.reference for target in plan.targets] == [0, 1, 1]
+    assert all(torch.equal(one.mask.within(whole(SIZE)), spot) for one, spot in zip(plan.targets, spots, strict=True))
+    (plan,) = plans(*given, shapes=[mask], shape="masks", count=1, allowed=box(SIZE, 0, 0, 100, 400))
+    assert torch.equal(plan.mask(), spots[1] | spots[2])
+    moved = plans(*given, shapes=[mask], shape="moved_masks", count=4)
+    assert [len(list(instances(plan.mask()))) for plan in moved] == [1] * 4
+    assert {plan.targets[0].reference for plan in moved} == {0, 1}
 
 
 def test_each_target_gets_the_reference_most_like_it():

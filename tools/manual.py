@@ -10,6 +10,7 @@ from typing import Any
 from ..core.comfy.start import start
 from ..core.comparison.config import ComparisonConfig
 from ..core.data.manifest import SampleRange
+from ..core.data.readers.options import ReadingOptions
 from ..core.data.writer import Export
 from ..core.evaluation.config import EvaluationConfig
 from ..core.methods import METHODS
@@ -92,6 +93,7 @@ def _default(item: Any) -> str:
 
 def _settings_page() -> str:
     sections = [
+        _settings_section("Reading a folder", ReadingOptions(), recorded=False),
         _settings_section("Which samples", SampleRange(), recorded=False),
         _settings_section("The dataset", Export()),
         _settings_section("Every method", JobSettings()),

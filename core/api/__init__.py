@@ -5,8 +5,4 @@ from .evaluating import compare, evaluate
 from .generating import generate, preview
 from .reviewing import discard, remake, share
 
-<<<<<<< HEAD
-__all__ = ["InputError", "compare", "evaluate", "generate", "preview", "remake"]
-=======
-__all__ = ["InputError", "discard", "evaluate", "generate", "preview", "remake", "share"]
->>>>>>> web
+__all__ = ["InputError", "compare", "discard", "evaluate", "generate", "preview", "remake", "share"]

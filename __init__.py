@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from comfy_api.latest import ComfyExtension
 
-    from .core.api import compare, discard, evaluate, generate, preview, remake, share
+    from .core.api import compare, discard, doctor, evaluate, generate, preview, remake, share
     from .core.errors import InputError
 
-__all__ = ["InputError", "compare", "discard", "evaluate", "generate", "preview", "remake", "share"]
+__all__ = ["InputError", "compare", "discard", "doctor", "evaluate", "generate", "preview", "remake", "share"]
 
 WEB_DIRECTORY = "web"
 """Holds the editor's scripts and the nodes' help pages."""

@@ -1,13 +1,19 @@
 """Half precision, offloading and batches on a real GPU: `python run.py test --gpu tests/test_gpu.py`."""
 
+from contextlib import nullcontext
+from itertools import product
+
 import comfy.model_management
 import comfy.sd
 import pytest
 import torch
 from models import encoded, random, relative_error
 
+import flawsmith
 from flawsmith.core.comfy import passes, sandbox, stock
+from flawsmith.core.comfy.backward import BackwardPasses
 from flawsmith.core.comfy.model import training_sigmas
+from flawsmith.core.comfy.recomputing import recomputing
 from flawsmith.core.data import samples
 from flawsmith.core.methods import METHODS
 from flawsmith.core.methods.o2mag import O2MAG, ago, generator
@@ -20,6 +26,12 @@ LAYER = "output_blocks.5.1.transformer_blocks.0.attn2.to_v"
 UP, DOWN = random(3, 1280, 4) / 4, random(4, 4, 768) / 8
 LATENT, NOISE = random(1, 2, 1, 4, 64, 64)
 POSITIVE, NEGATIVE = random(2, 2, 1, 77, 768)
+
+
+def with_lora(model):
+    name = f"lora_unet_{LAYER.replace('.', '_')}"
+    lora = {f"{name}.lora_up.weight": UP, f"{name}.lora_down.weight": DOWN}
+    return comfy.sd.load_lora_for_models(model, None, lora, 1.0, 0.0)[0]
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -58,17 +70,37 @@ def offload(monkeypatch):
 
 @pytest.mark.parametrize(("dtype", "limit"), [(torch.float16, 0.03), (torch.bfloat16, 0.2)], ids=["fp16", "bf16"])
 def test_agos_gradient_with_a_lora_loaded_and_offloaded(weights, true_gradient, offload, dtype, limit):
-    lora = {
-        f"lora_unet_{LAYER.replace('.', '_')}.lora_{side}.weight": part for side, part in (("up", UP), ("down", DOWN))
-    }
-    model = comfy.sd.load_lora_for_models(stock.checkpoint_from(weights, dtype).model, None, lora, 1.0, 0.0)[0]
-    for state in ("loaded", "offloaded"):
-        with passes.loaded(model, LATENT.shape) as unet:
+    model = with_lora(stock.checkpoint_from(weights, dtype).model)
+    for state, recomputes in product(("loaded", "offloaded"), (False, True)):
+        if state == "offloaded":
+            offload()
+        with passes.loaded(model, LATENT.shape) as unet, recomputing(unet) if recomputes else nullcontext():
             objective = ago.Objective(unet, LATENT.cuda(), encoded(POSITIVE), encoded(NEGATIVE), 7.5)
             error = relative_error(objective(POSITIVE.cuda(), training_sigmas(model)[400], NOISE)[1], true_gradient)
         print(f"{state}, {model.loaded_size() / model.model_size():.0%} on the GPU: relative error {error:.1e}")
         assert error < limit
-        offload()
+
+
+def test_ago_outlives_a_card_that_really_fills_up(weights, true_gradient):
+    """The allocator's limit is one that ComfyUI cannot see, so the budget is wrong and only the retry can help."""
+    model = with_lora(stock.checkpoint_from(weights, torch.float16).model)
+    stock.unload()
+    with passes.loaded(model, LATENT.shape) as unet:
+        backward = BackwardPasses(model, LATENT.shape)
+        objective = ago.Objective(unet, LATENT.cuda(), encoded(POSITIVE), encoded(NEGATIVE), 7.5)
+        torch.cuda.empty_cache()
+        torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 1e9) / torch.cuda.mem_get_info()[1])
+        try:
+            _, gradient = backward.run(lambda: objective(POSITIVE.cuda(), training_sigmas(model)[400], NOISE))
+        finally:
+            torch.cuda.set_per_process_memory_fraction(1.0)
+    assert backward.recomputes
+    assert relative_error(gradient, true_gradient) < 0.03
+
+
+def test_the_doctor_passes_the_sandbox(tmp_path):
+    diagnosis = flawsmith.doctor(checkpoint="sandbox", out=tmp_path, log=print)
+    assert diagnosis.passed
 
 
 def images(checkpoint, method, count):

@@ -9,7 +9,7 @@ from ..errors import InputError
 
 def parser() -> ArgumentParser:
     # These bring in PyTorch, which takes long enough for a user to press Ctrl-C.
-    from . import evaluating, generating, reviewing
+    from . import doctor, evaluating, generating, reviewing
 
     root = ArgumentParser(prog="flawsmith", description="Make labelled defect images from a few real defects.")
     commands = root.add_subparsers(required=True, metavar="COMMAND")
@@ -19,7 +19,7 @@ def parser() -> ArgumentParser:
         added.set_defaults(run=run)
         return added
 
-    for module in (generating, reviewing, evaluating):
+    for module in (generating, reviewing, evaluating, doctor):
         module.add_commands(command)
     return root
 

@@ -65,6 +65,11 @@ class OwnPhoto:
         masks = {kind: union(real.read()[1] for real in found) for kind, found in self.masks.items()}
         return [*self.given, *labels_of(masks)]
 
+    @property
+    def length(self) -> int:
+        """The size of its file in bytes, which copies share."""
+        return self.file.stat().st_size if self.file else 0
+
     @cached_property
     def digest(self) -> str:
         """A hash of its file, which is quicker to take than one of its pixels."""

@@ -23,16 +23,17 @@ __all__ = ["OwnImage", "drawn_on_labelled", "own_images", "with_validation_side"
 
 
 def with_validation_side(inputs: DefectSet, share: float) -> DefectSet:
-    """Return the set with about `share` of its photos held out, unless the user has held some out already.
+    """Return the set with about `share` of its photos held out, unless the user has held defects out already.
 
     A held-out photo is no longer a reference, nor drawn on. Each type keeps at least half of its references.
     """
     own = inputs.own
     assert own is not None
-    if own.trains_on_defects and any(photo.side != TRAIN for photo in own.photos):
+    if own.trains_on_defects and any(photo.side != TRAIN and not photo.is_good for photo in own.photos):
         return inputs
-    held = _held_out(inputs, own.photos, share)
-    photos = [photo.on_side(VAL if photo.name in held else TRAIN) for photo in own.photos]
+    photos = [photo if own.trains_on_defects else photo.on_side(TRAIN) for photo in own.photos]
+    held = _held_out(inputs, [photo for photo in photos if photo.side == TRAIN], share)
+    photos = [photo.on_side(VAL) if photo.name in held else photo for photo in photos]
 
     def kept(defects: Mapping[str, Sequence[RealDefect]]) -> dict[str, list[RealDefect]]:
         return {kind: [real for real in found if real.name not in held] for kind, found in defects.items()}

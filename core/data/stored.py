@@ -133,7 +133,8 @@ def _mask_file(folder: Path, file: str) -> MaskFile:
 
 def good_photo(folder: Path, record: Line) -> GoodPhoto:
     """Return a photo that was drawn on, given its record in a dataset's settings."""
-    read = partial(_read_photo, inside(folder, record.get("original") or record["image"]), record)
+    exported = inside(folder, record["image"])
+    read = partial(_read_photo, inside(folder, record["original"]) if "original" in record else exported, record)
     jpeg = Jpeg.from_record(record["jpeg"]) if "jpeg" in record else None
     allowed = _mask_file(folder, record["allowed"]) if record["allowed"] else None
     return GoodPhoto(record["name"], read, allowed, record["digest"], jpeg, _labels(record))

@@ -1,6 +1,7 @@
 """Finds the defect inside a box, with SAM 2.1 or with a threshold that needs no download."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -50,7 +51,7 @@ def outline(
     if min(crop.full_size) < _THINNEST:
         return torch.ones(crop.full_size, dtype=torch.bool)
     if (chosen(how) if how == "auto" else how) == "threshold":
-        return _cut(crop, threshold.log_odds(crop))
+        return _by_threshold(crop).clone()
 
     def with_sam() -> dict[str, Tensor]:
         log_odds = sam.log_odds(crop, device) + _SAM_BIAS + _THRESHOLD_WEIGHT * threshold.log_odds(crop)
@@ -63,6 +64,12 @@ def cached(photo: Photo, box: Box, others: Sequence[Box] = ()) -> Tensor | None:
     """Return SAM's outline of this box if it is in the cache. No model is loaded."""
     entry = recalled(_entry(Crop.around(photo, box, others)))
     return entry["mask"] if entry else None
+
+
+@lru_cache(1)
+def _by_threshold(crop: Crop) -> Tensor:
+    """The last outline is kept, since a box is outlined to judge it and then again to use it."""
+    return _cut(crop, threshold.log_odds(crop))
 
 
 def _entry(crop: Crop) -> str:

@@ -36,6 +36,12 @@ class Crop:
     surface: Mask
     full_size: tuple[int, int]
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Crop) and self.digest() == other.digest()
+
+    def __hash__(self) -> int:
+        return hash(self.digest())
+
     @classmethod
     def around(cls, photo: Photo, box: Box, others: Sequence[Box]) -> "Crop":
         """Crop to about twice the box's size, as far as the photo reaches. A narrow box gets more room at its sides."""

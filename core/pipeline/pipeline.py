@@ -176,7 +176,9 @@ class Pipeline:
             yield plan
 
     def _photo_names(self, defect: str, numbers: Iterable[int]) -> set[tuple[str, str]]:
-        return {(defect, self.job.inputs.good[number].name) for number in numbers}
+        """It is no news that a labelled photo has no room between its defects, so only good ones are named."""
+        photos = [self.job.inputs.good[number] for number in numbers]
+        return {(defect, photo.name) for photo in photos if not photo.labels}
 
     def _probe(self, defect: str) -> bool:
         """Whether any of a type's first samples comes out at its first try.

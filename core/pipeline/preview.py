@@ -1,6 +1,7 @@
 """Shows what a job would do, with no model: each reference's outline, and where new defects would go."""
 
-from collections import Counter
+import time
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice, zip_longest
@@ -15,6 +16,7 @@ from ..placement.references import SeparateDefect
 from .job import Job
 
 MAX_REFERENCES_SHOWN = 120
+_PATIENCE = 10  # seconds, after which no more references are outlined
 _PLACES_SHOWN = 12
 _LEAST_OF_A_TYPE = 2
 
@@ -44,18 +46,22 @@ def preview(job: Job, usable: Mapping[int, str]) -> Preview:
         job = replace(job, find_outline=cached_or_quick)
     by_type = [[(kind, real) for real in found] for kind, found in job.references.defects.items()]
     in_turns = filter(None, chain.from_iterable(zip_longest(*by_type)))
-    shown = sorted(islice(in_turns, MAX_REFERENCES_SHOWN), key=lambda pair: pair[0])
-    panels = []
-    faint = 0
-    for kind, real in shown:
+    panels = defaultdict(list)
+    shown = faint = 0
+    deadline = time.monotonic() + _PATIENCE
+    for kind, real in islice(in_turns, MAX_REFERENCES_SHOWN):
+        if shown >= _LEAST_OF_A_TYPE * len(by_type) and job.settings.outline != "sam" and time.monotonic() > deadline:
+            break
         assert isinstance(real, SeparateDefect)
         caption = f"{kind} (too faint)" if real.is_plain else kind
-        panels.append(preview_sheets.reference(*real.read(), real.box if real.outlined else None, caption, real.name))
+        box = real.box if real.outlined else None
+        panels[kind].append(preview_sheets.reference(*real.read(), box, caption, real.name))
+        shown += 1
         faint += real.is_plain
+    if (total := sum(map(len, by_type))) > shown:
+        remarks.append(f"{shown} of the {total} references are shown.")
     if faint:
         remarks.append(f"Nothing stands out in {faint} of these boxes. They are passed over while a type has others.")
-    if (total := sum(map(len, by_type))) > len(shown):
-        remarks.append(f"{len(shown)} of the {total} references are shown.")
 
     planner = job.planner(usable)
     per_type = max(_PLACES_SHOWN // len(by_type), _LEAST_OF_A_TYPE)
@@ -76,4 +82,6 @@ def preview(job: Job, usable: Mapping[int, str]) -> Preview:
         remarks.append(
             "Boxes were outlined by the quick threshold. generate uses SAM if it can; --outline sam shows that."
         )
-    return Preview(preview_sheets.grid(panels), preview_sheets.grid(places) if places else None, remarks)
+    return Preview(
+        preview_sheets.grid(list(chain(*panels.values()))), preview_sheets.grid(places) if places else None, remarks
+    )

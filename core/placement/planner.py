@@ -101,6 +101,7 @@ class _Stream(IntEnum):
     TYPES = 4
     PHOTOS = 5
     ORDER = 6
+    STAND_INS = 7
 
 
 class _MovedPhoto(NamedTuple):
@@ -284,9 +285,9 @@ class Planner:
         count = len(numbers)
         round_number, turn = divmod(key.number, count)
         order = self._rng(key._replace(number=round_number), _Stream.REFERENCE, position).permutation(count)
-        reference = first_distinct(
-            self._inputs.defects[defect], numbers[np.roll(order, -turn)][:_MOST_PASSED_OVER].tolist()
-        )
+        # A reference that is passed over gives its turn to any other, or the next in order would come up too often.
+        stand_ins = self._rng(key, _Stream.STAND_INS, position).permutation(count)[:_MOST_PASSED_OVER]
+        reference = first_distinct(self._inputs.defects[defect], numbers[[order[turn], *stand_ins]].tolist())
         if self._placement.shape in ("reference", "box"):
             return reference, None
         if draw_shape := _DRAWN_SHAPES.get(self._placement.shape):

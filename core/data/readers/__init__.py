@@ -54,8 +54,17 @@ def _with_unlabelled(found: Collection, listing: Listing) -> Collection:
     """Of the photos that no label file mentions, add those in a folder of good ones, and note the others."""
     known = {photo.name for photo in found.photos}
     others = [photo for photo in listing.pictures if photo.name not in known and not photo.is_mask]
-    good = [replace(listing.own_photo(photo), good_place=photo.good_place) for photo in others if photo.good_folder]
-    notes = [f"Left out: {photo.name} has no labels, not even empty ones." for photo in others if not photo.good_folder]
+    filed = [replace(listing.own_photo(photo), good_place=photo.good_place) for photo in others if photo.good_folder]
+    # A copy that lacks its original's labels would teach the opposite of them.
+    lengths = {photo.length for photo in filed}
+    labelled = {photo.digest for photo in found.photos if filed and photo.given and photo.length in lengths}
+    good = [photo for photo in filed if not (labelled and photo.digest in labelled)]
+    notes = [
+        f"Left out: {photo.name} is a copy of a labelled photo."
+        for photo in filed
+        if labelled and photo.digest in labelled
+    ]
+    notes += [f"Left out: {photo.name} has no usable label file." for photo in others if not photo.good_folder]
     return replace(found, photos=[*found.photos, *good], notes=[*found.notes, *notes])
 
 

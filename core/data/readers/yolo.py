@@ -19,6 +19,7 @@ from .named import Named, side_in
 from .text import read_bytes, read_lines, well_formed
 
 _BOX_VALUES = 5  # on a line with a box: a sixth may be a confidence
+_FEW = 0.05  # if more of the files use a class that has no name, it is the list of names that is wrong
 _MOST_OUTSIDE = 2  # a coordinate beyond this is in pixels, and not a share of the photo
 
 
@@ -50,10 +51,17 @@ class YoloReader:
                     notes.append(f"Left out: {file.name} has no photo of its name.")
 
         names = self._names()
+        unnamed = [photo for photo, (_, texts) in lines.items() if names and _has_unnamed_class(texts, len(names))]
+        left_out = set(unnamed if len(unnamed) <= _FEW * len(lines) else ())  # as Ultralytics leaves them out
+        notes += [
+            f"Left out: {lines[photo][0].name} uses a class that has no name." for photo in unnamed if photo in left_out
+        ]
         stated = self._stated_sides()
         labelled_folders = {photo.path.parent for photo in lines}
         photos = []
         for photo in listing.pictures:
+            if photo in left_out:
+                continue
             if photo in lines:
                 file, texts = lines[photo]
                 with listing.problems.of(listing.root / file.path, "YOLO"):
@@ -136,6 +144,11 @@ class YoloReader:
 
 def _unnamed(number: int) -> str:
     return f"defect_{number}"
+
+
+def _has_unnamed_class(lines: Sequence[str], count: int) -> bool:
+    numbers = [line.split()[0] for line in lines]
+    return any(number.isdecimal() and float(number) >= count for number in numbers)
 
 
 def _labels(lines: Sequence[str], size: tuple[int, int], names: Sequence[str]) -> Iterator[Label]:

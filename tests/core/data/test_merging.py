@@ -156,6 +156,15 @@ def test_a_set_with_no_split_is_given_one_that_made_no_sample(tmp_path, out):
     assert sides["JPEGImages/a.jpg"]["split"] == sides["JPEGImages/a copy.jpg"]["split"]
 
 
+def test_a_validation_side_with_no_defect_is_given_some(tmp_path, out):
+    root = sets.voc(tmp_path / "set")
+    save_text(root / "ImageSets/Main/val.txt", "e")
+    generate(root, out, count=1)
+    held = {line["reference"]: line["defect"] for line in manifest.lines(out, manifest.REAL) if line["split"] == "val"}
+    assert "JPEGImages/e.jpg" in held
+    assert any(held.values())
+
+
 def test_photos_of_one_name_and_a_test_side_all_arrive(tmp_path, out):
     root = sets.roboflow(tmp_path / "set")
     shutil.copytree(root / "valid", root / "test")
@@ -280,3 +289,13 @@ def test_with_enough_references_the_two_sides_share_none(tmp_path, out):
     for line in lines[:2]:
         stored = StoredSample.of(out, "pit", line["index"])
         assert stored.difference(stored.remake(None)) == ""
+
+
+def test_boxes_round_nothing_are_passed_over_and_the_others_share_their_turns(tmp_path, out):
+    root = with_good_folder(sets.roboflow(tmp_path / "set"))
+    empty = [("pit", (left, top, left + 12, top + 12)) for left in range(4, 110, 18) for top in (6, 40, 74)]
+    save_text(root / "train/labels/e.txt", sets.yolo_text(empty))
+    lines = generate(root, out, types="pit", count=16, check=False)
+    used = Counter((line["reference"][-5], *line["reference_box"]) for line in lines)
+    assert {key[0] for key in used} == set("abc")
+    assert max(used.values()) <= 8

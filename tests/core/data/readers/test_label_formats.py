@@ -130,7 +130,22 @@ def test_roboflows_parent_category_is_no_type_even_with_its_childs_name(tmp_path
 def test_a_photo_with_no_label_file_is_good_only_where_a_yaml_file_trains_on_it(tmp_path):
     (sets.labelimg(tmp_path) / "train/e.txt").unlink()
     assert "e" not in read(tmp_path)
-    assert "train/e.jpg has no labels" in find_set(tmp_path).summary()
+    assert "train/e.jpg has no usable label file" in find_set(tmp_path).summary()
+
+
+def test_one_file_in_many_that_uses_an_unnamed_class_is_left_out(tmp_path):
+    sets.ultralytics(tmp_path)
+    for number in range(20):
+        shutil.copy(tmp_path / "images/train/c.jpg", tmp_path / f"images/train/{number}.jpg")
+        save_text(tmp_path / f"labels/train/{number}.txt", f"{3 if number == 7 else 0} 0.5 0.5 0.1 0.1")
+    assert {"7", "8"} & read(tmp_path).keys() == {"8"}
+    assert "7.txt uses a class that has no name" in find_set(tmp_path).summary()
+
+
+def test_a_copy_of_a_labelled_photo_is_not_good_wherever_it_is_filed(tmp_path):
+    save_photo(sets.voc(tmp_path) / "good/g.jpg", [])
+    shutil.copy(tmp_path / "JPEGImages/v.jpg", tmp_path / "good/h.jpg")
+    assert read(tmp_path) == EXPECTED | {"g": ("train", [])}
 
 
 def test_a_side_with_no_label_files_at_all_is_not_taken_as_good(tmp_path):

@@ -49,7 +49,7 @@ def test_the_api_and_the_command_make_the_same_files(tmp_path):
     [
         ({"bost": 3}, "no setting 'bost'"),
         ({"method": "copy"}, "no method 'copy'"),
-        ({"format": "voc"}, "format must be one of plain, mvtec, coco, yolo"),
+        ({"format": "voc"}, "format must be one of auto, plain, mvtec, coco, yolo"),
         ({"count": 1.5}, "count must be a whole number"),
         ({"references": -1}, "references must be"),
     ],

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..comfy import reading
+from ..comfy import autoencoder, reading
 from ..comfy.model import Checkpoint, cell_side, window_side
 from ..comfy.prompt import Phrase
 from ..compositing.focus import frame_zoom, resize
@@ -22,7 +22,7 @@ def attention_pictures(
     size = pixels.shape[0], pixels.shape[1]
     zoom = frame_zoom(size, window_side(model, vae), cell_side(vae))
     view = resize(rgb(pixels), zoom.size).clamp(0, 1)
-    soft_map, components = reading.attention_in(model, vae.encode(view[None]), phrase, layer, at)
+    soft_map, components = reading.attention_in(model, autoencoder.encode(vae, view[None]), phrase, layer, at)
 
     heat = resize(soft_map[..., None], size).clamp(0, 1)
     glow = (3 * heat - torch.arange(3)).clamp(0, 1)  # from black through red and yellow to white

@@ -26,7 +26,7 @@ from ..settings import MAX_SEED, Settings, group, setting
 if TYPE_CHECKING:
     from ..comfy.model import Checkpoint
 
-ALGORITHM = 2
+ALGORITHM = 3
 """The version of placing, blending and checking. Raise it whenever a sample changes by more than rounding."""
 
 DEFAULT_OBJECT = "part"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cache
 
-from ...comfy import capture, prompt, sampling
+from ...comfy import autoencoder, capture, prompt
 from ...comfy.guides import Guide
 from ...comfy.inpainting import MaskedLatents
 from ...comfy.prompt import Phrase
@@ -49,7 +49,8 @@ class DriftRemoverGenerator(WindowedGenerator):
             progress=self.progress,
         )
         labels, _ = attention_labels(capture.captured(result), result.shape[2:], window.mask)
-        return ModelOutput(sampling.decode(self.vae, result), sampling.decode(self.vae, good.latents), labels[0])
+        generated, untouched = (autoencoder.decode(self.vae, latent) for latent in (result, good.latents))
+        return ModelOutput(generated, untouched, labels[0])
 
     def _make_guides(self, defect: str) -> tuple[AttentionRefinement, PatternOptimization]:
         tokens = self.tokens[defect]

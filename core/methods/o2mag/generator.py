@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...comfy import prompt, sampling
+from ...comfy import autoencoder, prompt
 from ...comfy.memory import batches_pay
 from ...comfy.model import Conditioning
 from ...comfy.prompt import Encoded, Phrase
@@ -91,7 +91,7 @@ class O2MAGGenerator(WindowedGenerator):
         def encode(pixels: Tensor) -> Tensor:
             key = pixels.numpy().tobytes()
             if key not in encoded:
-                encoded[key] = self.vae.encode(pixels[None])
+                encoded[key] = autoencoder.encode(self.vae, pixels[None])
             return encoded[key]
 
         latents = [encode(one.pixels if one.pasted is None else one.pasted) for one in inputs]
@@ -111,7 +111,7 @@ class O2MAGGenerator(WindowedGenerator):
             model, starts, masks, positive, self._negative_prompt, guidance=config.guidance, progress=self.progress
         )
 
-        decode = cache(partial(sampling.decode, self.vae))
+        decode = cache(partial(autoencoder.decode, self.vae))
         pairs = zip(results.split(1), latents, strict=True)
         return [ModelOutput(generated=decode(result), untouched=decode(latent)) for result, latent in pairs]
 
@@ -142,7 +142,7 @@ class O2MAGGenerator(WindowedGenerator):
         return trajectories
 
     def _encode_reference(self, defect: str, reference: int) -> Tensor:
-        return self.vae.encode(self.reference(defect, reference).pixels[None])
+        return autoencoder.encode(self.vae, self.reference(defect, reference).pixels[None])
 
     def _optimise_prompt(self, defect: str, reference: int) -> Conditioning:
         return ago.optimise_prompt(

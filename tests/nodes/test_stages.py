@@ -55,7 +55,9 @@ def test_each_spot_is_synthesized_as_if_it_were_alone(washers):
     (exact,) = execute(nodes.SETTINGS_NODES["paste"], variety_strength=1.0, variety_tint=0.0)
 
     def drawn(mask):
-        return execute(nodes.SynthesizeDefects, **real, good_photos=good[:1], target_masks=mask, settings=exact, count=1)[0][0]
+        return execute(
+            nodes.SynthesizeDefects, **real, good_photos=good[:1], target_masks=mask, settings=exact, count=1
+        )[0][0]
 
     together = drawn(BOTH)
     for spot in SPOTS:

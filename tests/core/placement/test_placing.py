@@ -188,7 +188,10 @@ def test_a_one_pixel_line_stays_unbroken(angle, scale):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"allowed": box(SIZE, 9, 9, 12, 12)}, r"defect photo 1 \(110 x 110 px\) does not fit in the allowed region of good photo 1"),
+        (
+            {"allowed": box(SIZE, 9, 9, 12, 12)},
+            r"defect photo 1 \(110 x 110 px\) does not fit in the allowed region of good photo 1",
+        ),
         ({}, "Nothing in this photo looks like|in good photo 1 \\(400 x 360 px"),
         ({"per_image": 9}, "does not fit 9 times"),
     ],

@@ -7,7 +7,7 @@ from typing import Any
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..core.comfy.model import Checkpoint, Clip, Model, Vae
+from ..core.comfy.model import Checkpoint, Clip, Model, Vae, require_supported
 from ..core.compositing.focus import Window
 from ..core.data import masks, memory
 from ..core.data.checking import checked
@@ -75,6 +75,7 @@ def checkpoint(model: Model | None, clip: Clip | None, vae: Vae | None) -> Check
     """What `checkpoint_inputs` were given, if all three are connected."""
     if model is None or clip is None or vae is None:
         return None
+    require_supported(model)  # now, since a job may do long work before it first draws with the model
     return Checkpoint(model, clip, vae)
 
 

@@ -14,7 +14,8 @@ class Placement(Settings):
     shape: Literal["reference", "perlin", "scratch", "box", "masks", "moved_masks"] = setting(
         "reference",
         "The new defects' shape. reference is the real defect's own, turned, scaled and bent. "
-        "masks are yours, where you drew them, with a defect in each spot. moved_masks are yours, placed like any other shape.",
+        "masks are yours, where you drew them, with a defect in each spot. "
+        "moved_masks are yours, placed like any other shape.",
     )
     where: Literal["same_place", "anywhere_on_part"] = setting(
         "same_place",

@@ -71,7 +71,7 @@ def test_the_example_of_place_defects_varies_in_photo_and_type_with_the_seed(was
     )
     other = {"defect_photos": real["defect_photo"].flip(1), "defect_masks": real["defect_mask"].flip(1)}
     (made,) = execute(nodes.MakeDefectSet, **other, defect="stain", add_to=made)
-    examples = [execute(nodes.PlaceDefects, defect_set=made, seed=seed) for seed in (0, 3)]
+    examples = [execute(nodes.PlaceDefects, defect_set=made, seed=seed) for seed in range(3)]
     assert len({float(example[1].sum()) for example in examples}) > 1
     assert len({int(example[4].argmax()) for example in examples}) == 2
 

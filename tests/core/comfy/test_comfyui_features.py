@@ -129,7 +129,7 @@ def wired(node, values):
     return {item.id: values[item.get_io_type()] for item in inputs if item.get_io_type() in values}
 
 
-@pytest.mark.parametrize("node", filter(takes_a_model, nodes.NODES))
+@pytest.mark.parametrize("node", [node for node in nodes.NODES if takes_a_model(node)])
 def test_flux_is_refused_by_name_and_nothing_is_written(node, anything, host_folders, embeddings):
     with pytest.raises(InputError, match=r"cannot patch a Flux model\. Load an SD 1\.5 or SDXL checkpoint"):
         execute(node, **wired(node, anything | {"MODEL": tiny_flux()}))

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 from shapes import box, speckle
 
 from flawsmith.core.comfy import passes, prompt
-from flawsmith.core.comfy.embeddings import store
+from flawsmith.core.comfy.embeddings import in_prompt, store
 from flawsmith.core.comfy.inpainting import MaskedLatents
 from flawsmith.core.comfy.model import LATENT_SIDE, attention_layers, training_sigmas, window_side
 from flawsmith.core.errors import InputError
@@ -94,7 +94,8 @@ def test_a_token_is_saved_as_an_sdxl_embedding(sdxl, sandbox, embeddings, monkey
     _, clip = sdxl
     for tokenizer in (clip.tokenizer.clip_l, clip.tokenizer.clip_g):
         monkeypatch.setattr(tokenizer, "embedding_directory", [str(embeddings)])
-    text = store(clip, prompt.word_vectors(clip, "rust"), "mine")
+    (file,) = store(clip, "mine", prompt.word_vectors(clip, "rust"))
+    text = in_prompt(file.name)
     assert sorted(load_file(embeddings / "mine.safetensors")) == ["clip_g", "clip_l"]
     torch.testing.assert_close(prompt.encode(clip, f"a {text}")[0][0], prompt.encode(clip, "a rust")[0][0])
     with pytest.raises(InputError, match="another model"):

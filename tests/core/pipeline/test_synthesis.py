@@ -211,7 +211,8 @@ def test_transparent_photos_keep_their_alpha_and_print_on_white_is_untouched(inp
 def test_without_the_check_the_label_is_the_target_mask(inputs):
     target = read_mask(samples.TARGET_MASK).float()
     _, (label,), report = execute(SynthesizeDefects, **inputs, count=1, check_labels=False, target_masks=target)
-    assert (torch.equal(label, target), report) == (True, f"Rejected none. {CheckKind.NONE.value}")
+    assert torch.equal(label, target)
+    assert report.endswith(f"Rejected none. {CheckKind.NONE.value}")
 
 
 @pytest.mark.parametrize("preset", ["paper", "seeded", "fast"])

@@ -266,7 +266,7 @@ def test_flips_and_shifts_resample_nothing(horizontal, vertical, down):
 
 def test_the_nodes_pass_their_settings_on_and_augmenting_is_off_by_default(host_folders):
     defect_set, region = execute(LoadDefectSet)[0], box((384, 384), 20, 30, 150, 120)
-    defect_set, good, target, real, mask = execute(
+    defect_set, good, target, real, mask, _ = execute(
         PlaceDefects, defect_set=defect_set, shape="perlin", allowed=region.float()
     )
     assert region[target[0] > 0].all()

@@ -67,6 +67,17 @@ def test_a_deleted_sample_is_restored_and_a_discarded_one_is_not(saved):
     assert listed(saved, "index") == [(1,), (2,)]
 
 
+def test_a_folder_from_release_0_3_0_is_added_to_with_no_sample_twice(saved):
+    save([0, 1])
+    settings = manifest.settings(saved)
+    del settings["sample_digests"]
+    for record in settings["good"]:
+        del record["origin"]
+    (saved / manifest.SETTINGS).write_bytes(manifest.encode(settings))
+    assert save([1, 2]).startswith("Added 1 of 2")
+    assert listed(saved, "index", "good") == [(number, f"good photo {number + 1}") for number in range(3)]
+
+
 def test_a_dataset_that_lacks_its_validation_side_says_so(saved):
     assert "validation side is still empty" in save([0], GOOD[:1], format="yolo")
     assert "still empty" not in save([1], GOOD[1:2])

@@ -11,7 +11,7 @@ from comfy_server import ROOT, WORKFLOWS, is_typed, serving, set_inputs, workflo
 from PIL import Image
 from shapes import box
 
-from flawsmith.core.data import samples
+from flawsmith.core.data import manifest, samples
 from flawsmith.nodes import NODES
 from flawsmith.tools import manual
 
@@ -187,7 +187,9 @@ def test_the_dataset_workflow_reads_a_folder_and_adds_to_its_own_output(server):
         assert len((out / "manifest.jsonl").read_text().splitlines()) == count
     shutil.copy(samples.DEFECT, server.base / "input" / "my parts" / "second.png")
     shutil.copy(samples.MASK, server.base / "input" / "my parts" / "second_mask.png")
-    assert "other settings or photos (defects)" in str(server.result(server.queue(prompt), seconds=60)["status"])
+    assert "other settings or photos (other real defects)" in str(
+        server.result(server.queue(prompt), seconds=60)["status"]
+    )
 
 
 def test_the_dataset_workflow_leaves_enough_real_defects_for_a_verdict(server):
@@ -198,6 +200,26 @@ def test_the_dataset_workflow_leaves_enough_real_defects_for_a_verdict(server):
     real_defects = len(list((server.base / "input" / source["folder"]).rglob("*_mask.png")))
     assert 0 < source["references"] <= real_defects - 5
     assert nodes["FlawsmithGenerateDataset"]["method"] == "paste"  # so it needs no choice and no checkpoint
+
+
+def test_a_samples_origin_reaches_save_dataset_through_the_host(server):
+    """Seed 1 moves the second good photo, which is the one on the validation side."""
+    widgets = {"flip_horizontal": True, "flip_vertical": True, "shift": 0.05, "rotate": 180, "seed": 1}
+    source = {"folder": "", "good_folder": "", "defect": "rust", "types": "", "references": 0}
+    export = {"defect": "rust", "folder": "traced", "format": "plain", "validation": 0.2, "object": "washer"}
+    prompt = on_the_sandbox(server, "sandbox_try_out", method="paste", count=1)
+    ids = ids_by_type(prompt)
+    drawn = {"images": [ids["SynthesizeDefects"], 0], "labels": [ids["SynthesizeDefects"], 1]}
+    for key, kind, inputs in [
+        ("set", "LoadDefectSet", source),
+        ("moved", "AugmentPhotos", widgets | {"defect_set": ["set", 0]}),
+        ("save", "SaveDataset", export | drawn | {"good_photos": [ids["SamplePhotos"], 2]}),
+    ]:
+        prompt[key] = {"class_type": f"Flawsmith{kind}", "inputs": inputs}
+    prompt[ids["SynthesizeDefects"]]["inputs"]["good_photos"] = ["moved", 1]
+    cached(server, prompt)
+    (line,) = manifest.lines(server.base / "output" / "traced")
+    assert (line["good"], line["split"]) == ("good photo 2", "val")
 
 
 def test_a_deleted_token_is_written_again_and_is_otherwise_cached(server):

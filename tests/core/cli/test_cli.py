@@ -80,7 +80,7 @@ def test_driftremovers_samples_do_not_depend_on_the_count(tmp_path):
         ({"mask": "narrow.png"}, "200 x 384, but its photo is 384 x 384"),
         ({"defect": "absent.png"}, "absent.png cannot be read"),
         ({"good": samples.DEFECT}, "no photo but the defect"),
-        ({"good": "tiny.png"}, "tiny.png: The defect"),
+        ({"good": "tiny.png"}, "does not fit in tiny.png"),
         ({"allowed": "dot.png"}, "does not fit in the allowed region"),
         ({"shape": "masks"}, "needs masks of your own"),
         ({"start": 99_999, "count": 2}, "at most 100000"),

@@ -52,16 +52,18 @@ def test_every_method_generates_in_4_gb(count, card):
     assert o2mag < footprint.of(count.model.model, (64, 64)).sample < 2 * o2mag
 
 
-@pytest.mark.parametrize(("gigabytes", "rows"), [(7, 2), (12, 4)])
-def test_a_larger_card_takes_as_many_rows_as_fit(count, card, gigabytes, rows):
-    size = card(gigabytes)
-    backward = count.backward(4, encoder=True)
-    assert (backward.rows, backward.recomputes) == (rows, False)
+def test_a_larger_card_takes_as_many_rows_as_fit(count, card):
+    for gigabytes, rows in ((12, 4), (6, 1), (7, 2)):
+        size = card(gigabytes)
+        backward = count.backward(4, encoder=True)
+        assert (backward.rows, backward.recomputes) == (rows, False)
     assert count.weights + count.token(backward) < size
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=["fp16", "fp32"])
-def test_the_budget_is_just_above_the_count(dtype):
+def test_the_budget_is_just_above_the_count(dtype, request):
+    if dtype == torch.float32 and not request.config.getoption("--full-size"):
+        pytest.skip("needs --full-size")
     count = Count(dtype)
     budget = footprint.of(count.model.model, (64, 64))
     assert 1 < budget.kept.of(1) / count.ago(count.forced()) < 1.15

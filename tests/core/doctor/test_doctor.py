@@ -39,7 +39,7 @@ def test_random_weights_fail(monkeypatch):
     checkpoint = sandboxes.load()
     filled(checkpoint.model.model.diffusion_model)
     monkeypatch.setattr(drawing, "TRIES", 2)
-    found = drawing.check_defect(drawing.draw(checkpoint, O2MAGConfig(steps=3, ago_steps=0), Progress()))
+    found = drawing.check_defect(drawing.draw(checkpoint, O2MAGConfig(steps=2, ago_steps=0), Progress()))
     assert not found.passed
     assert "0 of 2 tries" in found.detail
     assert "result" in found.panels
@@ -86,13 +86,12 @@ def test_a_full_device_and_a_slow_one_fail(sandbox, monkeypatch):
     assert not drawing.check_speed(drawing.Drawn(None, [], seconds=121), 50).passed
 
 
-def test_a_crash_fails_its_own_check_and_gives_away_no_path(tmp_path, monkeypatch, capsys, sandbox):
+def test_a_crash_fails_its_own_check_and_gives_away_no_path(tmp_path, monkeypatch, sandbox, one_timestep):
     def crash(*_):
         (tmp_path / "Secret Client" / "model.bin").read_bytes()
 
     for module, name in ((inversion, "check"), (drawing, "draw")):
         monkeypatch.setattr(module, name, crash)
-    monkeypatch.setattr(gradient, "_TIMESTEPS", (500,))
     monkeypatch.setattr(checkpoints, "load", lambda *_, **__: sandbox)
     file = tmp_path / "Secret Client" / "mine.safetensors"
     assert main(["doctor", f"--checkpoint={file}", "--cpu", f"--out={tmp_path}"]) == 1

@@ -47,7 +47,7 @@ def paint(editor, title, spots):
             page.mouse.move(*point, steps=3)
         page.mouse.up()
     page.get_by_role("dialog").get_by_role("button", name="Save").click()
-    expect(page.get_by_role("dialog")).to_have_count(0)
+    page.get_by_role("dialog").wait_for(state="detached")  # after four uploads
 
 
 def open_on_the_sandbox(editor, name):

@@ -40,6 +40,11 @@ class Findings:
         return {trial: trial.against(self.baseline, len(self.trials)) for trial in self.trials}
 
     @cached_property
+    def differences_by_type(self) -> dict[Trial, dict[str, Difference]]:
+        """Each trial's gain on each type. Large defects outweigh small ones in the AP of all types together."""
+        return {trial: trial.against_by_type(self.baseline, len(self.trials)) for trial in self.trials}
+
+    @cached_property
     def ranking(self) -> list[Trial]:
         """The trials and the baseline, best first."""
         return sorted([self.baseline, *self.trials], key=lambda trial: -trial.ap)
@@ -102,8 +107,16 @@ class Findings:
         lead = self.leader.against(others[0])
         return f"Against {others[0].name}, {self.leader.name} is {lead.verdict} ({lead})."
 
+    def exceptions(self) -> str:
+        """Return a sentence for each type whose own verdict is clear, and is not the overall one."""
+        return " ".join(
+            f"On {kind} alone, {self.leader.name} is {change.verdict} ({change})."
+            for kind, change in self.differences_by_type[self.leader].items()
+            if change.verdict not in (self.verdict, TOO_CLOSE)
+        )
+
     def detection(self, trial: Trial) -> str:
-        """Return a sentence on what a trial's typical detector found, and how often it cried wolf."""
+        """Return a sentence on what a trial's typical detector found, and its false alarms."""
         found = f"It found {self.found(trial)} of {counted(self.defects.total(), 'defect')}"
         if not self.holdout.good:
             return f"{found}."
@@ -140,10 +153,11 @@ class Findings:
 
     def figures_of(self, trial: Trial) -> dict[str, Any]:
         key = "box_ap" if self.holdout.as_boxes else "pixel_ap"
-        verdict = {}
+        verdict: dict[str, Any] = {}
         if change := self.differences.get(trial):
             margin = round(change.margin, 2) if math.isfinite(change.margin) else None
             verdict = {"verdict": change.verdict, "gain": round(change.gain, 2), "margin": margin}
+            verdict["verdict_by_type"] = {kind: one.verdict for kind, one in self.differences_by_type[trial].items()}
         return {
             **verdict,
             **trial.figures,

@@ -55,7 +55,7 @@ class Report:
         if len(notes) > _MOST_NOTES:
             notes = [*notes[:_MOST_NOTES], f"The report has {len(notes) - _MOST_NOTES} more notes."]
         paragraphs = [
-            [findings.headline(), findings.runner_up()],
+            [findings.headline(), findings.runner_up(), findings.exceptions()],
             ranking,
             [*findings.method(), *notes, f"Look at {where}" if where else ""],
             [findings.advice],

@@ -32,13 +32,17 @@ class Scores:
 
     counts: Counts
     figures: dict[str, float]
-    ap_by_type: dict[str, float]
+    counts_by_type: dict[str, Counts]
     threshold: float
     mistakes: Sequence[Mistake]
 
     @property
     def ap(self) -> float:
         return self.counts.average_precision()
+
+    @property
+    def ap_by_type(self) -> dict[str, float]:
+        return {kind: counts.average_precision() for kind, counts in self.counts_by_type.items()}
 
 
 class _Judged(NamedTuple):
@@ -72,7 +76,7 @@ def score(photos: Sequence[Example], logits: Sequence[Tensor], threshold: float,
         for photo, one in judged.items()
         if (not all(one.found) if photo.labels else one.marked.any())
     ]
-    by_type = {kind: _counts(judged, kind).average_precision() for kind in kinds}
+    by_type = {kind: _counts(judged, kind) for kind in kinds}
     return Scores(counts, figures, by_type, threshold, mistakes)
 
 

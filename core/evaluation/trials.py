@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean
 
 import numpy as np
@@ -39,11 +40,11 @@ class Trial:
     def figures(self) -> dict[str, float]:
         return _means([one.figures for one in self.by_seed])
 
-    @property
+    @cached_property
     def ap_by_type(self) -> dict[str, float]:
         return _means([one.ap_by_type for one in self.by_seed])
 
-    @property
+    @cached_property
     def typical(self) -> Scores:
         """The detector with the median AP. Counts and pictures of mistakes are its own."""
         return sorted(self.by_seed, key=lambda one: one.ap)[(len(self.by_seed) - 1) // 2]
@@ -62,6 +63,13 @@ class Trial:
 
     def against(self, other: "Trial", rivals: int = 1) -> Difference:
         return difference([one.counts for one in self.by_seed], [one.counts for one in other.by_seed], rivals)
+
+    def against_by_type(self, other: "Trial", rivals: int = 1) -> dict[str, Difference]:
+        """Compare each type's AP. Each type is one more chance to be lucky, so it counts as a rival too."""
+        kinds = self.by_seed[0].counts_by_type
+        sides = self.by_seed, other.by_seed
+        counts = {kind: [[one.counts_by_type[kind] for one in side] for side in sides] for kind in kinds}
+        return {kind: difference(ours, theirs, rivals * len(kinds)) for kind, (ours, theirs) in counts.items()}
 
 
 def run(name: str, training: Sequence[Example], holdout: Holdout, trainer: detector.Trainer) -> Trial:

@@ -35,16 +35,19 @@ class Sabotaged(recipes.Recipe):
 
 
 @pytest.fixture
-def ranked(request, tmp_path):
+def ranked(request, tmp_path_factory, monkeypatch):
+    """The tests share their samples and their baseline."""
     if not request.config.getoption("--verdicts"):
         pytest.skip("needs --verdicts")
+    folder = tmp_path_factory.getbasetemp() / "verdicts"
+    monkeypatch.setenv("FLAWSMITH_CACHE", str(folder / "cache"))
     photos = request.config.getoption("--photos")
     sides = split(checked(find_set(photos / "sets" / REAL_SET if photos else samples.WASHERS)), 0, 256)
 
     def rank(names, kind=recipes.Recipe):
         config = ComparisonConfig(recipes=names)
         chosen = [kind(**vars(one)) for one in recipes.chosen(config, JobSettings(), has_model=False)]
-        comparison = Comparison(sides, config, tmp_path, None, torch.device("cpu"), Progress())
+        comparison = Comparison(sides, config, folder, None, torch.device("cpu"), Progress())
         report = comparison.report(chosen, lambda recipe: recipe.name, print)
         print(report.text())
         assert report.figures["detector"] == resnet.NAME

@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 
 from flawsmith.core.evaluation.curves import Counts
+from flawsmith.core.evaluation.findings import Findings
+from flawsmith.core.evaluation.scores import Scores
+from flawsmith.core.evaluation.trials import Trial
 from flawsmith.core.evaluation.verdict import BETTER, FEWEST_PHOTOS, TOO_CLOSE, WORSE, difference
 
 LEVELS = np.linspace(8, -4, 24)
@@ -64,3 +67,25 @@ def test_a_sure_but_tiny_gain_is_no_verdict():
     ours, theirs = (detectors(np.random.default_rng(0), skill, by_seed=0, by_photo=0) for skill in (2.51, 2.5))
     change = difference(ours, theirs)
     assert (change.gain > 0, change.verdict) == (True, TOO_CLOSE)
+
+
+def trial(name, *skills, chip=2.5):
+    """Its detectors have these skills on dents, which are most of what there is to find."""
+    rng = np.random.default_rng(list(name.encode()))
+    dents = [detectors(rng, skill, seeds=1, by_seed=0.02, by_photo=0.2)[0] for skill in skills]
+    pairs = zip(dents, detectors(rng, chip), strict=True)
+    return Trial(name, 1, [Scores(dent, {}, {"dent": dent, "chip": chips}, 0, []) for dent, chips in pairs])
+
+
+def test_a_type_whose_verdict_differs_is_named():
+    findings = Findings([trial("paste", 2.5, 2.6, 2.4, chip=4)], trial("real", 2.5, 2.5, 2.5), 1, None, None)
+    assert findings.verdict == TOO_CLOSE
+    assert findings.exceptions().startswith("On chip alone, paste is better (+")
+    assert "dent" not in findings.exceptions()
+
+
+def test_a_sure_gain_wins_over_a_higher_mean_that_may_be_luck():
+    steady, erratic = trial("steady", 3, 3, 3), trial("erratic", 6, 6, 2)
+    findings = Findings([erratic, steady], trial("real", 2.5, 2.5, 2.5), 1, None, None)
+    assert findings.ranking[:2] == [erratic, steady]
+    assert (findings.leader, findings.verdict) == (steady, BETTER)

@@ -49,6 +49,14 @@ def with_no_split(root, pits=4, good=10):
     return root
 
 
+def with_two_types(root):
+    """The same with six good photos, and four stains in a folder of a plain name."""
+    for number in range(4):
+        save(root, f"stain/{number}.png", plate(60 + number, [(STAIN, place(number))]).png())
+        save(root, f"stain/{number}_mask.png", mask_png(place(number)))
+    return with_no_split(root, good=6)
+
+
 def as_yolo_boxes(root):
     """Three training and five validation photos with a pit each, and no good one. The last has a stain too."""
     height, width = SIZE

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from ...core.comfy.start import start
-from . import autoencoder, washers
+from . import autoencoder, washer_set, washers
 
 parser = argparse.ArgumentParser(prog="run.py train", description="Train the sandbox model. Run it again to resume.")
 parser.add_argument("--out", type=Path, default=Path("output/sandbox"), help="where to write (%(default)s)")
@@ -16,6 +16,7 @@ options = parser.parse_args()
 options.out.mkdir(parents=True, exist_ok=True)
 if options.samples:
     washers.save(options.out)
+    washer_set.save(options.out / "washers")
 else:
     start()
     from . import denoiser

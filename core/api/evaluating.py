@@ -18,7 +18,7 @@ from ..data import folders
 from ..data.checking import checked
 from ..data.naming import slug
 from ..data.readers.options import ReadingOptions
-from ..data.sets import MAX_REFERENCES
+from ..data.sets import MAX_REFERENCES, first_few
 from ..errors import InputError
 from ..evaluation import evaluate as evaluation
 from ..evaluation import report
@@ -123,7 +123,7 @@ def compare(
     if not 0 <= references <= MAX_REFERENCES:
         raise InputError(f"references must be a share, or a number up to {MAX_REFERENCES}, but is {references}.")
     inputs = find_photos(request, dataset, types, good=good, name=name, allowed=allowed)
-    log(inputs.summary())
+    log("\n".join([*inputs.reading, *first_few(inputs.notes)]))
     sides = split(inputs, references, config.size)
 
     @lru_cache(1)

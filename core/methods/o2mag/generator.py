@@ -9,13 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...comfy import prompt, sampling
+from ...comfy import autoencoder, prompt
 from ...comfy.memory import batches_pay
 from ...comfy.model import Conditioning
 from ...comfy.prompt import Encoded, Phrase
 from ...compositing.cutout import Cutout, ModelInput, ModelOutput
 from ..interface import Request, Setup
 from ..windowed import WindowedGenerator
+from ..words import defect_words, object_words
 from . import ago, dae, inversion, sampler, triag
 from .config import O2MAGConfig
 from .equations.ddim import Trajectory
@@ -27,11 +28,11 @@ _KEPT_BRANCHES = 2
 
 
 def object_prompt(object: str) -> str:
-    return f"a photo of a {object}"
+    return f"a photo of a {object_words(object)}"
 
 
 def defect_prompt(object: str, defect: str) -> str:
-    return f"{object_prompt(object)} with a {defect}"
+    return f"{object_prompt(object)} with a {defect_words(defect)}"
 
 
 class O2MAGGenerator(WindowedGenerator):
@@ -46,7 +47,8 @@ class O2MAGGenerator(WindowedGenerator):
         self._negative_prompt = prompt.encode(self.clip, config.negative)
         self._object_prompt = Encoded.of(prompt.encode(self.clip, object_prompt(setup.object)))
         self._defect_prompts = {
-            defect: Phrase.of(self.clip, defect_prompt(setup.object, defect), defect) for defect in setup.inputs.defects
+            defect: Phrase.of(self.clip, defect_prompt(setup.object, defect), defect_words(defect))
+            for defect in setup.inputs.defects
         }
 
         self._reference_latent = lru_cache(_KEPT_PROMPTS)(self._encode_reference)
@@ -89,7 +91,7 @@ class O2MAGGenerator(WindowedGenerator):
         def encode(pixels: Tensor) -> Tensor:
             key = pixels.numpy().tobytes()
             if key not in encoded:
-                encoded[key] = self.vae.encode(pixels[None])
+                encoded[key] = autoencoder.encode(self.vae, pixels[None])
             return encoded[key]
 
         latents = [encode(one.pixels if one.pasted is None else one.pasted) for one in inputs]
@@ -109,7 +111,7 @@ class O2MAGGenerator(WindowedGenerator):
             model, starts, masks, positive, self._negative_prompt, guidance=config.guidance, progress=self.progress
         )
 
-        decode = cache(partial(sampling.decode, self.vae))
+        decode = cache(partial(autoencoder.decode, self.vae))
         pairs = zip(results.split(1), latents, strict=True)
         return [ModelOutput(generated=decode(result), untouched=decode(latent)) for result, latent in pairs]
 
@@ -140,7 +142,7 @@ class O2MAGGenerator(WindowedGenerator):
         return trajectories
 
     def _encode_reference(self, defect: str, reference: int) -> Tensor:
-        return self.vae.encode(self.reference(defect, reference).pixels[None])
+        return autoencoder.encode(self.vae, self.reference(defect, reference).pixels[None])
 
     def _optimise_prompt(self, defect: str, reference: int) -> Conditioning:
         return ago.optimise_prompt(

@@ -74,7 +74,7 @@ class CompareMethods(io.ComfyNode):
             method = method_choice.chosen_method(checkpoint, method=name, preset=own_preset, **step_counts)
             try:
                 made[kind.title] = photos.drawn(method, settings, checkpoint, count)
-                lines.append(f"{method_choice.described(method)} {made[kind.title].report}")
+                lines.append(f"{method_choice.described(method, checkpoint)} {made[kind.title].report}")
             except InputError as error:
                 lines.append(f"{kind.title} is left out: {error}")
         if not made:

@@ -7,6 +7,7 @@ from typing import Any
 from comfy_api.latest import io
 
 from ..core.comfy import directories, memory
+from ..core.comfy.checkpoints import inpainting_caution
 from ..core.comfy.model import Clip, Model, Vae
 from ..core.comfy.progress import in_editor
 from ..core.comparison import recipes
@@ -21,6 +22,7 @@ from ..core.data.sheet import stacked
 from ..core.evaluation.config import EvaluationConfig
 from ..core.evaluation.evaluate import evaluate
 from ..core.evaluation.report import Report, files_in
+from ..core.methods.interface import ModelKind
 from . import results, sockets, widgets
 from .sockets import ConfiguredSet
 
@@ -32,10 +34,11 @@ def _outputs() -> list[io.Output]:
     ]
 
 
-def _saved(report: Report, folder: Path) -> io.NodeOutput:
+def _saved(report: Report, folder: Path, remark: str = "") -> io.NodeOutput:
     """Save the report, and show its text, its chart and a link to its page."""
     page = report.save(folder)
     text = report.text(f"{page.relative_to(directories.output_folder()).as_posix()}, in ComfyUI's output folder.")
+    text += remark
     shown = results.shown(text, picture=sockets.image(report.chart), files=[page])
     return io.NodeOutput(sockets.image(stacked([report.chart, report.missed])), text, ui=shown)
 
@@ -164,7 +167,10 @@ class CompareRecipes(io.ComfyNode):
         sides = split(defect_set.inputs, references, config.size)
         models = None if checkpoint is None else lambda _: checkpoint
         comparison = Comparison(sides, config, path, models, memory.free_device(), in_editor())
-        return _saved(comparison.report(chosen, _how_to, logging.info), path)
+        inpainters = {recipe.method.title for recipe in chosen if recipe.method.model is ModelKind.INPAINTING}
+        caution = inpainting_caution(checkpoint) if checkpoint and inpainters else ""
+        remark = f"\nFor {' and '.join(sorted(inpainters))}: {caution}" if caution else ""
+        return _saved(comparison.report(chosen, _how_to, logging.info), path, remark)
 
 
 def _how_to(recipe: recipes.Recipe) -> str:

@@ -108,7 +108,7 @@ class GenerateDataset(method_choice.ChoosesMethod):
         writer = open_dataset(path, job, export)
         summary = DatasetJob(writer, job, checkpoint, "from a workflow", in_editor()).generate(indexes)
         preview = sockets.image(read_photo(summary.contact_sheet))
-        text = f"{method_choice.described(method, **choice)} {summary}"
+        text = f"{method_choice.described(method, checkpoint, **choice)} {summary}"
         return io.NodeOutput(preview, text, folder, ui=results.shown(text, dataset=path))
 
 

@@ -6,7 +6,6 @@ from comfy_api.latest import io, ui
 from torch import Tensor
 
 from ..core.comfy import checkpoints, directories
-from ..core.comfy.model import is_inpainting
 from ..core.data import masks, painting
 from ..core.data.photos import read_photo
 from ..core.errors import InputError
@@ -14,9 +13,11 @@ from . import sockets
 
 
 class LoadModel(io.ComfyNode):
-    """`sd15` takes SD 1.5 from ComfyUI's checkpoint folders if it is there. Otherwise it downloads 4 GB from Hugging
-    Face, once, into the cache that the command line shares. `sandbox` is [a small model](sandbox.md) that needs no
-    download and no GPU. A node that draws with `paste` does not ask for the model, so nothing is then loaded.
+    """`sd15` takes SD 1.5 from ComfyUI's checkpoint folders if it is there. Otherwise it [downloads
+    it](installing.md#models) from Hugging Face, once, into the cache that the command line shares. `sandbox` is [a
+    small model](sandbox.md) that needs no download and no GPU.
+
+    A node that draws with `paste` does not ask for the model, so nothing is then loaded.
     """
 
     @classmethod
@@ -36,8 +37,8 @@ class LoadModel(io.ComfyNode):
                 io.Boolean.Input(
                     "inpainting",
                     default=False,
-                    tooltip="Take the inpainting form of sandbox or, if you have it, of sd15. It suits DriftRemover, "
-                    "and O2MAG cannot use it.",
+                    tooltip="Take the inpainting form of sd15 or sandbox. DriftRemover wants it, and O2MAG cannot "
+                    "use it.",
                 ),
             ],
             outputs=[
@@ -52,8 +53,9 @@ class LoadModel(io.ComfyNode):
         if checkpoint not in checkpoints.names():  # the command line also takes any path, but a workflow may not
             raise InputError(f"There is no checkpoint {checkpoint!r}. Choose one from the list.")
         loaded = checkpoints.load(checkpoint, inpainting=inpainting)
-        kind = "an inpainting" if is_inpainting(loaded.model) else "a text-to-image"
-        return io.NodeOutput(*loaded, ui=ui.PreviewText(f"Loaded {checkpoint}, {kind} model."))
+        caution = checkpoints.inpainting_caution(loaded) if inpainting else ""
+        text = f"{checkpoints.description(checkpoint, loaded)} {caution}".strip()
+        return io.NodeOutput(*loaded, ui=ui.PreviewText(text))
 
 
 class _LoadsPicture(io.ComfyNode):

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from comfy_api.latest import io
 
+from ..core.comfy.checkpoints import inpainting_caution
 from ..core.comfy.model import Checkpoint
 from ..core.errors import InputError
 from ..core.methods import DEFAULT_METHOD, METHODS, method_named
@@ -89,11 +90,16 @@ def chosen_method(
     return chosen.changed(**{name: count for name, count in _wishes(step_counts).items() if name in present})
 
 
-def described(chosen: Method[Any], **choice: Any) -> str:
-    """Say which step counts a method runs with, and which of the changed ones in `choice` it has no use for."""
+def described(chosen: Method[Any], checkpoint: Checkpoint | None, **choice: Any) -> str:
+    """Say which step counts a method runs with, and which of the changed ones in `choice` it has no use for.
+
+    It also says so if the method wants another kind of model than the one connected.
+    """
     present = chosen.config.options()
     counts = ", ".join(f"{name} {present[name].default}" for name in _STEP_COUNTS if name in present)
     text = f"Drawn by {chosen.title}, with {counts}." if counts else f"Drawn by {chosen.title}."
+    if checkpoint and chosen.model is ModelKind.INPAINTING:
+        text = f"{text} {inpainting_caution(checkpoint)}".strip()
     idle = [name for name in _wishes(choice) if name not in present]
     return f"{text} It has no use for {' or '.join(idle)}." if idle else text
 

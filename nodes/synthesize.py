@@ -167,5 +167,5 @@ class SynthesizeDefects(method_choice.ChoosesMethod):
         checkpoint = sockets.checkpoint(model, clip, vae)
         method = method_choice.chosen_method(checkpoint, **choice)
         drawn = photos.drawn(method, settings, checkpoint, count)
-        report = f"{method_choice.described(method, **choice)} {drawn.report}"
+        report = f"{method_choice.described(method, checkpoint, **choice)} {drawn.report}"
         return io.NodeOutput(drawn.images, drawn.labels, report, ui=ui.PreviewText(report))

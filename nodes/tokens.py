@@ -7,6 +7,7 @@ from comfy_api.latest import io, ui
 from torch import Tensor
 
 from ..core.comfy import embeddings, saved
+from ..core.comfy.checkpoints import inpainting_caution
 from ..core.comfy.model import Checkpoint, Clip, Model, Vae
 from ..core.comfy.progress import in_editor
 from ..core.data import memory
@@ -123,16 +124,16 @@ class LearnDefectToken(io.ComfyNode):
         good = [] if good_photos is None else memory.good_photos(good_photos, Photo.exact)
         inputs = DefectSet({defect: memory.real_defects(defect_photos, masks, Photo.exact)}, good)
         progress = in_editor(total=2 * steps if good else steps)  # a latent preview would cover the loss plot
-        tokens = TokenPair(
-            Setup(separated(inputs), object, focus, Checkpoint(model, clip, vae), progress), defect, config, seed
-        )
+        checkpoint = Checkpoint(model, clip, vae)
+        tokens = TokenPair(Setup(separated(inputs), object, focus, checkpoint, progress), defect, config, seed)
 
         learned = [tokens.defect, tokens.good] if good else [tokens.defect]
         files = embeddings.store(clip, name, *(token.vectors for token in learned))
         _written.files.update(files)
         words = [embeddings.in_prompt(file.name) for file in files]
         plot = loss_plot({word: token.losses.tolist() for word, token in zip(words, learned, strict=True)})[None]
-        shown = results.shown(f"Saved as {' and '.join(words)}.", picture=plot)
+        text = f"Saved as {' and '.join(words)}. {inpainting_caution(checkpoint)}".strip()
+        shown = results.shown(text, picture=plot)
         return io.NodeOutput(words[0], words[1] if good else object, plot, ui=shown)
 
 

@@ -6,6 +6,7 @@ from ..core.comfy import prompt
 from ..core.comfy.model import Clip
 from ..core.methods.o2mag.config import O2MAGConfig
 from ..core.methods.o2mag.generator import defect_prompt, object_prompt
+from ..core.methods.words import defect_words
 from ..core.pipeline.job import JobSettings
 from . import sockets, widgets
 
@@ -41,6 +42,7 @@ class DefectPrompts(io.ComfyNode):
     def execute(cls, clip: Clip, defect: str, object: str, negative: str) -> io.NodeOutput:
         object = JobSettings().changed(object=object).object
         text = defect_prompt(object, defect)
+        defect = defect_words(defect)
         positive = prompt.Phrase.of(clip, text, defect).conditioning
         others = (prompt.encode(clip, one) for one in (negative, object_prompt(object)))
         return io.NodeOutput(positive, *others, text, defect)

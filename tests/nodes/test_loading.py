@@ -12,7 +12,7 @@ from PIL import Image
 from shapes import box, masks
 
 from flawsmith import nodes
-from flawsmith.core.comfy import checkpoints
+from flawsmith.core.comfy import downloads
 from flawsmith.core.comfy.model import is_inpainting
 from flawsmith.core.data import samples
 from flawsmith.core.data.masks import read_mask
@@ -57,8 +57,8 @@ def test_sd15_is_downloaded_on_demand_and_a_failure_says_what_else_to_choose(tmp
 
     monkeypatch.setitem(folder_paths.folder_names_and_paths, "checkpoints", ([str(tmp_path)], {".safetensors"}))
     monkeypatch.setattr(folder_paths, "filename_list_cache", {})
-    monkeypatch.setattr(checkpoints, "hf_hub_download", offline)
-    with pytest.raises(InputError, match=f"cannot reach {checkpoints.SD15_REPOSITORY}.*the checkpoint sandbox"):
+    monkeypatch.setattr(downloads, "hf_hub_download", offline)
+    with pytest.raises(InputError, match=f"cannot reach {downloads.SD15_REPOSITORY}.*the checkpoint sandbox"):
         execute(nodes.LoadModel)
 
 

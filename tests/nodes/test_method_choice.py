@@ -53,9 +53,18 @@ def test_a_step_count_widget_changes_only_its_count(sandbox):
 
 def test_the_report_gives_the_step_counts_that_ran_and_any_that_were_idle():
     choice = {"preset": "fast", "steps": 0, "ago_steps": 500, "token_steps": 9}
-    assert described(chosen_method(None, **choice), **choice) == (
+    assert described(chosen_method(None, **choice), None, **choice) == (
         "Drawn by O2MAG, with steps 20, ago_steps 0. It has no use for token_steps."
     )
+
+
+def test_the_report_says_if_driftremover_was_given_a_text_to_image_model(sandbox, inpainting):
+    def cautions(method, checkpoint):
+        return "turn inpainting on" in described(chosen_method(checkpoint, method=method), checkpoint)
+
+    assert cautions("driftremover", sandbox)
+    assert not cautions("driftremover", inpainting)
+    assert not cautions("o2mag", sandbox)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import flawsmith
 from flawsmith.core.comfy import prompt
 from flawsmith.core.data import manifest
 from flawsmith.core.data.stored import stored_set
-from flawsmith.core.evaluation import examples
+from flawsmith.core.evaluation.generated import Generated
 from flawsmith.core.pipeline.job import Job
 from flawsmith.nodes import LoadPrompt
 
@@ -26,7 +26,8 @@ def dataset(request, tmp_path):
 
 
 def test_a_dataset_opens_whole(dataset):
-    found = examples.generated(dataset, 256).examples
+    made = Generated.read(dataset, 256)
+    found = [*made.samples, *made.good]
     assert [bool(example.label.any()) for example in found] == [True] * SAMPLES[dataset.name] + [False] * 2
     inputs = stored_set(dataset, manifest.settings(dataset))
     assert all(real.read()[1].any() for reals in inputs.defects.values() for real in reals)
@@ -39,10 +40,17 @@ def test_a_dataset_is_evaluated_without_its_references(dataset):
     """The stain is the one real defect that three of the datasets were not made from."""
     if dataset.name == "yolo":
         with pytest.raises(flawsmith.InputError, match="none is left to score"):
-            flawsmith.evaluate(dataset, real=RELEASE_0_3_0 / "photos", steps=2, looks=False)
+            flawsmith.evaluate(dataset, real=RELEASE_0_3_0 / "photos", steps=2, looks=False, pretrained=False)
     else:
-        report = flawsmith.evaluate(dataset, real=RELEASE_0_3_0 / "photos", steps=2, looks=False)
+        report = flawsmith.evaluate(dataset, real=RELEASE_0_3_0 / "photos", steps=2, looks=False, pretrained=False)
         assert list(report.figures["pixel_ap_by_type"]) == ["stain"]
+
+
+def test_a_sample_is_discarded_and_the_others_stay_as_they_were(dataset):
+    first, *others = manifest.lines(dataset)
+    flawsmith.discard(dataset, defect=first["defect"], index=first["index"])
+    assert list(manifest.lines(dataset)) == others
+    assert [(dataset / line["image"]).exists() for line in (first, *others)] == [False] + [True] * len(others)
 
 
 def test_adding_and_remaking_are_refused_with_the_way_on(dataset, tmp_path):

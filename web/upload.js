@@ -19,11 +19,14 @@ export async function droppedFiles({ items }) {
 }
 
 async function filesIn(entry) {
-  if (entry.isFile) return [{ file: await new Promise(entry.file.bind(entry)), path: entry.fullPath.slice(1) }];
+  if (entry.isFile) {
+    const file = await new Promise((resolve, reject) => entry.file(resolve, reject));
+    return [{ file, path: entry.fullPath.slice(1) }];
+  }
   const reader = entry.createReader();
   const found = [];
   // A reader gives a folder's entries some at a time, and then none.
-  for (let entries; (entries = await new Promise(reader.readEntries.bind(reader))).length;) {
+  for (let entries; (entries = await new Promise((resolve, reject) => reader.readEntries(resolve, reject))).length;) {
     for (const inner of entries.filter(({ name }) => !isHidden(name))) found.push(await filesIn(inner));
   }
   return found.flat();

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..data.files import Store, require_writable
+from ..data.files import Store
 from ..data.out_folder import require_apart_from_inputs
 from ..methods import DEFAULT_METHOD
 from ..methods.interface import AUTO, ModelKind
@@ -80,7 +80,6 @@ def generate(
     inputs = find_photos(request, dataset, types, references, defect, mask, good, name, masks, allowed)
     job = request.job(inputs)
     writer = open_dataset(Path(out), job, request.export)
-    require_writable(Path(out))
     log(writer.inputs.summary())
     if job.outliner != job.settings.outline:
         log(f"Boxes are outlined by {'SAM 2.1' if job.outliner == 'sam' else 'a threshold, since SAM cannot be had'}.")

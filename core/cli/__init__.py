@@ -1,5 +1,6 @@
 """The `flawsmith` command, which is a thin layer over the Python API."""
 
+import io
 import sys
 from argparse import SUPPRESS, ArgumentParser
 from collections.abc import Callable, Sequence
@@ -26,6 +27,9 @@ def parser() -> ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # on Windows, a log's encoding cannot hold every name
+            stream.reconfigure(errors="backslashreplace")
     try:
         options = vars(parser().parse_args(arguments))
         command = options.pop("run")

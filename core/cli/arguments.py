@@ -15,7 +15,7 @@ AddCommand = Callable[[str, str, Callable[..., None]], ArgumentParser]
 """Declares a command, given its name, its help, and the function that is called with its options."""
 
 CHECKPOINT = "sd15|sandbox|FILE"
-CPU = "Do not use a GPU."
+CPU = "Do not use a GPU. A full-size model needs this on a machine that has none."
 
 
 def add_settings(add: AddArgument, settings: Settings, but: str = "") -> None:

@@ -1,5 +1,6 @@
 """Unpacks a zip archive that may be a stranger's, and packs a folder into one as a stream."""
 
+import os
 import shutil
 import stat
 import time
@@ -11,6 +12,7 @@ from typing import Any
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from ..errors import InputError
+from .naming import is_portable
 from .readers.walking import MAX_FILES
 
 MAX_UNPACKED_BYTES = 10 * 10**9
@@ -57,6 +59,8 @@ def _safe_path(archive: Path, member: ZipInfo) -> Path:
     path = PureWindowsPath(member.filename)
     if path.anchor or not path.parts or any(":" in part or not part.strip(". ") for part in path.parts):
         problem = "is not a plain path within it"
+    elif os.name == "nt" and not all(map(is_portable, path.parts)):
+        problem = "is a name that Windows does not allow"
     elif stat.S_ISLNK(member.external_attr >> 16):
         problem = "is a link"
     elif member.flag_bits & _ENCRYPTED:

@@ -7,7 +7,7 @@ from pathlib import Path
 from ..errors import InputError
 from . import dataset_sheet, manifest, sheet
 from .collection import DefectClass
-from .files import Store
+from .files import Store, remove
 from .formats import FORMATS
 from .formats.layout import Entry, Layout
 from .manifest import DISCARDED, MANIFEST, REAL, Line
@@ -81,4 +81,4 @@ class Contents:
         if strips := list(dataset_sheet.strips(self.folder, self.settings)):
             store.put({CONTACT_SHEET: sheet.contact_sheet(strips).png()})
         else:
-            (self.folder / CONTACT_SHEET).unlink(missing_ok=True)
+            remove(self.folder / CONTACT_SHEET)

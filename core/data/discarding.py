@@ -5,7 +5,7 @@ from pathlib import Path
 from ..errors import InputError
 from . import manifest
 from .contents import Contents, discarded
-from .files import Store
+from .files import Store, remove
 from .formats.layout import Entry
 from .manifest import DISCARDED
 
@@ -24,5 +24,5 @@ def discard(folder: Path, defect: str, index: int) -> None:
         if is_new:
             store.append(DISCARDED, manifest.encode({"defect": defect, "index": index}))
         for file in files:
-            file.unlink(missing_ok=True)
+            remove(file)
         contents.describe(store, contents.sort_manifest(store))

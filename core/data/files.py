@@ -36,6 +36,11 @@ def patiently(change: Callable[[], Result]) -> Result:
     return change()
 
 
+def remove(file: Path) -> None:
+    """Remove a file if it is there."""
+    patiently(lambda: file.unlink(missing_ok=True))
+
+
 def require_writable(folder: Path) -> None:
     """Refuse a place where a `Store` could not work, before any long work is spent on it. Nothing is left behind."""
     place = next(path for path in (folder, *folder.absolute().parents) if path.is_dir())

@@ -96,7 +96,12 @@ def _photos_at(
     `path` is one photo, or a folder of photos. If no photo lies directly in the folder, it is read as a dataset, and
     its good photos are returned. Masks among the photos are skipped, and so are the photos that they mark.
     """
+    unwanted = {file.resolve() for file in without}
     if not path.is_dir():
+        if path.resolve() in unwanted:
+            raise InputError(
+                f"The good photos hold no photo but the defect's. Give photos of parts that have no defect."
+            )
         return [OwnPhoto(path.name, path, partial(read_photo, path))], []
     listing = Listing(path, walk(path, fence, deep=False))
     top = Inventory(listing, default)
@@ -111,7 +116,6 @@ def _photos_at(
         photos = choosing.good_for_training(read_collection(Listing(path, walk(path, fence)), default))
         notes = []
     listing.problems.require_none()
-    unwanted = {file.resolve() for file in without}
     photos = [photo for photo in photos if photo.file and photo.file.resolve() not in unwanted]
     if not photos:
         raise InputError(f"{path} holds no photos of good parts. Give the folder that they are directly in.")

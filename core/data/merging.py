@@ -14,7 +14,7 @@ from .choosing import drawn_on_labelled
 from .collection import OwnPhoto
 from .formats.layout import GENERATED, Entry, Files, Layout
 from .labels import masks_of, records
-from .naming import fold, slug
+from .naming import fold, is_portable, slug
 from .photos import JPEG_SUFFIXES, Header, read_header
 from .sets import DefectSet, RealDefect, at_scale
 from .split import TRAIN, VAL
@@ -131,7 +131,7 @@ def own_images(inputs: DefectSet, layout: Layout, *, training: bool) -> Iterator
     white = inputs.white
     for photo in inputs.own.photos:
         stem = Path(photo.name).stem
-        if stems[fold(stem)] > 1 or fold(stem).startswith(GENERATED):
+        if stems[fold(stem)] > 1 or fold(stem).startswith(GENERATED) or not is_portable(f"{stem}.png"):
             stem = f"real_{slug(stem)}_{hashlib.sha256(photo.name.encode()).hexdigest()[:8]}"
         if training or photo.side != TRAIN or photo.is_good:
             yield OwnImage(photo, stem, layout, white)

@@ -8,7 +8,7 @@ from itertools import count
 from . import manifest
 from .augment import Augmentation
 from .contents import is_whole
-from .files import Store
+from .files import Store, remove
 from .formats.layout import Entry, Layout
 from .manifest import REAL
 from .real_defects import RealPhoto, copy_counts
@@ -59,4 +59,4 @@ class RealFiles:
             if not any(file.exists() for file in files):
                 return
             for file in files:
-                file.unlink(missing_ok=True)
+                remove(file)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ..errors import InputError
 from . import archives
-from .files import WORK, numbered
+from .files import WORK, numbered, patiently
 from .readers.named import side_in
 from .readers.walking import SYSTEM_FOLDERS
 
@@ -49,9 +49,9 @@ def finish(root: Path, upload: Path) -> Path:
         if not any(file.is_file() for file in upload.rglob("*")):
             raise InputError("The upload holds no files. Give photos, a folder of them or a zip archive.")
         folder = _only_folder(upload) or upload
-        return folder.rename(_free(root, folder.name))
+        return _moved(folder, root, folder.name)
     finally:
-        shutil.rmtree(upload.parent)
+        shutil.rmtree(upload.parent, ignore_errors=True)
 
 
 def listed(root: Path) -> list[str]:
@@ -88,6 +88,10 @@ def _free(parent: Path, name: str) -> Path:
     return next(parent / free for free in numbered(name) if not (parent / free).exists())
 
 
+def _moved(folder: Path, parent: Path, name: str) -> Path:
+    return patiently(lambda: folder.rename(_free(parent, name)))
+
+
 def _only_folder(folder: Path) -> Path | None:
     """Return the one folder that is all that `folder` holds, if that is so."""
     entries = _visible(folder)
@@ -102,9 +106,9 @@ def _unpack_in_place(archive: Path) -> None:
     upload = archive.parent
     unpacked = _free(upload.parent, archive.stem)
     archives.unpack(archive, unpacked)
-    archive.unlink()
+    patiently(archive.unlink)
     inner = _only_folder(unpacked)
     if inner and (inner.name == archive.stem or not side_in(inner.name)):
-        inner.rename(_free(upload, inner.name))
+        _moved(inner, upload, inner.name)
     else:
-        unpacked.rename(_free(upload, archive.stem))
+        _moved(unpacked, upload, archive.stem)

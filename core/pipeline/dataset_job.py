@@ -12,6 +12,7 @@ from ..compositing import check
 from ..data import manifest
 from ..data.contents import CONTACT_SHEET
 from ..data.export import Export
+from ..data.files import require_writable
 from ..data.split import TRAIN
 from ..data.writer import DatasetWriter
 from ..errors import InputError
@@ -80,7 +81,9 @@ def open_dataset(folder: Path, job: Job, export: Export) -> DatasetWriter:
     """A writer for the job's samples. It needs no model, so a wrong folder is refused before one is loaded."""
     require_current_algorithm(folder, manifest.settings(folder) or {})
     outlined = partial(with_outlines, find_outline=job.outline)
-    return DatasetWriter(folder, job.inputs, export, job.settings.object, job.settings.augmentation, outlined)
+    writer = DatasetWriter(folder, job.inputs, export, job.settings.object, job.settings.augmentation, outlined)
+    require_writable(folder)
+    return writer
 
 
 class DatasetJob:

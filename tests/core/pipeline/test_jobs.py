@@ -226,7 +226,7 @@ def test_prompts_and_tokens_are_paid_for_once(sandbox, host_folders, cache, monk
 
     def rows(folder, **changes):
         with batch_sizes(sandbox.model.model.diffusion_model) as sizes:
-            preview, summary = execute(GenerateDataset, **inputs | changes, folder=folder)
+            preview, summary, _ = execute(GenerateDataset, **inputs | changes, folder=folder)
         real = "The dataset also holds 1 real image for training."
         assert (preview.shape[0], summary) == (1, f"Made 1 sample. Rejected none. {CheckKind.NONE.value} {real}")
         return sum(sizes)

@@ -8,6 +8,8 @@ import labelled_sets as sets
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from labelled_sets import SIZE, disc, save_photo
 from PIL import Image
 from shapes import box, speckle
@@ -15,6 +17,7 @@ from shapes import box, speckle
 from flawsmith.core.data.checking import checked
 from flawsmith.core.data.folders import find_set, good_photos
 from flawsmith.core.data.masks import mask_png, read_region
+from flawsmith.core.data.naming import is_portable, slug
 from flawsmith.core.data.photos import Photo
 from flawsmith.core.data.readers.options import ReadingOptions
 from flawsmith.core.errors import InputError
@@ -154,3 +157,9 @@ def test_good_photos_with_labels_next_to_their_folder_keep_them(tmp_path, write)
     assert [photo.name for photo in good_photos(folder)] == ["e.jpg"]
     lines = sets.generate(tmp_path / "set", tmp_path / "out", good=folder, count=4)
     assert all(len(line["labels"]) == 1 + counts[line["good"][0]] for line in lines)
+
+
+@given(st.one_of(st.text(), st.sampled_from(["aux", "CON", "com1", " nul."])))
+def test_any_name_becomes_one_that_windows_allows(name):
+    assert is_portable(slug(name))
+    assert slug(name).casefold() not in ("aux", "con", "com1", "nul")

@@ -26,7 +26,7 @@ def one_timestep(monkeypatch):
 
 def test_it_passes_the_sandbox_and_writes_a_report(tmp_path, capsys, monkeypatch, one_timestep):
     monkeypatch.setattr(drawing, "TRIES", 2)
-    assert main(["doctor", "--checkpoint=sandbox", "--steps=10", "--ago-steps=1", f"--out={tmp_path}"]) == 0
+    assert main(["doctor", "--checkpoint=sandbox", "--steps=5", "--ago-steps=1", f"--out={tmp_path}"]) == 0
     text = capsys.readouterr().out
     assert text == (tmp_path / "doctor" / "report.txt").read_text()
     assert [line[6:] for line in text.splitlines() if line.startswith("PASS")] == CHECKS

@@ -11,7 +11,7 @@ from models import bare_unet, conditioning, encoded, narrow_model, relative_erro
 from safetensors.torch import load_file
 from shapes import box, speckle
 
-from flawsmith.core.comfy import passes, prompt, sampling
+from flawsmith.core.comfy import autoencoder, passes, prompt
 from flawsmith.core.comfy.model import LATENT_SIDE, Checkpoint, training_sigmas
 from flawsmith.core.compositing.cutout import ModelInput
 from flawsmith.core.data import memory
@@ -137,7 +137,7 @@ def test_the_generator_that_makes_datasets_matches_the_literal_loop(sandbox, mon
     config = O2MAGConfig(steps=steps, ago_steps=ago_steps)
     job = Job(DefectSet({"crack": real}, []), O2MAG(config), JobSettings(object="nut", focus=False))
     generator = O2MAGGenerator(config, job.setup(Checkpoint(model, clip, vae)))
-    monkeypatch.setattr(sampling, "decode", lambda _, latent: latent * scale)  # decoding would clip the differences
+    monkeypatch.setattr(autoencoder, "decode", lambda _, latent: latent * scale)  # decoding would clip the differences
     outputs = [*generator.generate("crack", 0, windows[:2]), *generator.generate("crack", 0, windows[2:])]
 
     def context(text):

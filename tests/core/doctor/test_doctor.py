@@ -45,8 +45,10 @@ def test_random_weights_fail(monkeypatch):
     assert "result" in found.panels
 
 
-def test_inversion_fails_on_random_weights_that_predict_noise_as_sd15_does(sandbox, narrow):
-    assert not inversion.check(sandbox._replace(model=narrow), 4, Progress()).passed
+def test_inversion_fails_on_random_weights_that_predict_noise_as_sd15_does(sandbox, narrow, monkeypatch):
+    window = inversion.defect_window(sandbox)[::4, ::4]  # the narrow model is slow at full size
+    monkeypatch.setattr(inversion, "defect_window", lambda _: window)
+    assert not inversion.check(sandbox._replace(model=narrow), 10, Progress()).passed
 
 
 SPOILED = {

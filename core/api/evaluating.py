@@ -128,7 +128,8 @@ def compare(
 
     @lru_cache(1)
     def models(kind: ModelKind) -> "Checkpoint":
-        return load_checkpoint(str(checkpoint), inpainting=kind is ModelKind.INPAINTING, cpu=cpu, lowvram=lowvram)
+        inpainting = kind is ModelKind.INPAINTING
+        return load_checkpoint(str(checkpoint), inpainting=inpainting, cpu=cpu, lowvram=lowvram, log=log)
 
     if kinds := [recipe.method.model for recipe in chosen if recipe.method.model is not ModelKind.NONE]:
         models(kinds[0])  # so that a wrong checkpoint shows before the long work
@@ -136,7 +137,8 @@ def compare(
     def how_to(recipe: recipes.Recipe) -> str:
         type_list = types if isinstance(types, str) else ",".join(types)
         photos = {"dataset": dataset, "types": type_list, "good": good, "name": name, "allowed": allowed}
-        model = {} if recipe.method.model is ModelKind.NONE else {"checkpoint": checkpoint, "lowvram": lowvram}
+        needs_model = recipe.method.model is not ModelKind.NONE
+        model = {"checkpoint": checkpoint, "cpu": cpu, "lowvram": lowvram} if needs_model else {}
         given = {
             key: value for key, value in (photos | request.reading.record() | model).items() if value and value != AUTO
         }

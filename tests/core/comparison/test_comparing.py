@@ -25,7 +25,8 @@ from flawsmith.core.data.folders import find_set
 from flawsmith.core.errors import InputError
 from flawsmith.core.evaluation import trials
 from flawsmith.core.evaluation.verdict import Difference
-from flawsmith.core.pipeline.job import JobSettings
+from flawsmith.core.methods.paste import Paste
+from flawsmith.core.pipeline.job import DEFAULT_OBJECT, Job, JobSettings
 from flawsmith.core.progress import Progress
 from flawsmith.nodes import LoadDefectSet
 from flawsmith.nodes.evaluate import CompareRecipes
@@ -48,6 +49,12 @@ def test_a_third_is_trained_on_and_no_recipe_sees_the_rest(photos):
     assert len(sides.training.good) == 8
     for references, scored in ((1, 8), (Fraction(2, 3), 3)):
         assert len(split(checked(find_set(photos)), references, 256).holdout.flawed) == scored
+
+
+def test_recipes_call_the_part_what_generate_will(photos, tmp_path):
+    inputs = checked(find_set(shutil.copytree(photos, tmp_path / "bottle")))
+    whole, part = (Job(some, Paste.preset("paper")).object_word for some in (inputs, split(inputs, 0, 256).training))
+    assert part == whole != DEFAULT_OBJECT
 
 
 def test_the_users_own_split_stands(tmp_path):

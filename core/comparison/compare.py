@@ -22,6 +22,7 @@ from .recipes import Models, Recipe
 from .split import Split
 
 RECIPES = "recipes"
+_SLIGHT = 2  # points of AP
 
 
 class _OutOfTimeError(Exception):
@@ -135,4 +136,6 @@ class Comparison:
 def _no_winner(findings: Findings) -> str:
     if findings.verdict == WORSE:
         return "None of these recipes helps. Train on your real photos alone."
+    if all(change.gain + change.margin <= _SLIGHT for change in findings.differences.values()):
+        return f"None of these recipes helps by more than {_SLIGHT} points. Train on your real photos alone."
     return "None of these recipes is shown to help. More photos of real defects would give a surer answer."

@@ -113,6 +113,18 @@ def test_it_ends_with_a_command_that_makes_the_winners_dataset(photos, tmp_path,
     assert len(settings["defects"]["dent"]) == 9
 
 
+@pytest.mark.parametrize(
+    ("change", "advice"),
+    [((-9, 5), "recipes helps. Train"), ((0.3, 1), "by more than 2 points"), ((3, 8), "More photos of real defects")],
+)
+def test_with_no_winner_more_photos_are_advised_only_if_they_could_matter(
+    photos, tmp_path, monkeypatch, change, advice
+):
+    monkeypatch.setattr(trials, "difference", lambda *_: Difference(*change))
+    report = compare(dataset=photos, out=tmp_path, count=1, **QUICK | {"steps": 1, "seeds": 1})
+    assert advice in report.text().splitlines()[-1]
+
+
 def test_a_short_budget_ranks_what_finished_and_more_runs_reach_the_same_result(photos, tmp_path, monkeypatch):
     options = {"dataset": photos, "recipes": "paste, paste", "count": 3, **QUICK}
     whole = compare(out=tmp_path / "whole", **options).figures

@@ -1,7 +1,7 @@
 """Writing a dataset a sample at a time, so that a job can be killed, finished later, or shared by processes."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,12 @@ from ..errors import InputError
 from . import manifest, merging, stored
 from .augment import Augmentation, Move
 from .contents import CONTACT_SHEET, Contents, discarded, is_whole
+from .encoding import Background, EncodedSample, SampleEncoder
 from .export import Export
 from .files import Store
 from .formats import FORMATS
-from .formats.layout import MASKS_BY_TYPE, Entry, Files, Labels
-from .labels import Label, labels_of
+from .formats.layout import MASKS_BY_TYPE, Entry, Files
+from .labels import Label
 from .manifest import DISCARDED, MANIFEST, REAL, SETTINGS, Line
 from .out_folder import require_apart_from_inputs, require_same_job
 from .photos import Photo
@@ -78,6 +79,9 @@ class DatasetWriter:
         if not self.layout.keeps_depth:
             self.inputs = replace(inputs, good=[_eight_bit(photo) for photo in inputs.good])
         self.usable = self.layout.usable(self._splits)
+        sides = zip(self.inputs.good, self._splits, strict=True)
+        backgrounds = [Background(photo.name, split, self._suffix(photo)) for photo, split in sides]
+        self.encoder = SampleEncoder(self.layout, backgrounds)
         self._stored = self._stored_inputs()
         self._settings = json.loads(json.dumps(self._export_record() | self._stored.record()))
         self._begun = False
@@ -109,32 +113,15 @@ class DatasetWriter:
         """The user's own labels on the training side of a merged dataset."""
         return [label for image in self._own if image.photo.side == TRAIN for label in image.photo.labels]
 
-    def add(
-        self,
-        defect: str,
-        index: int,
-        good: int,
-        photo: Photo,
-        masks: Labels,
-        record: Mapping[str, Any],
-        labels: Sequence[Label] | None = None,
-    ) -> None:
-        """Save sample `index` of the type `defect`, drawn on good photo number `good`. It may show other types too.
+    def add(self, sample: EncodedSample) -> None:
+        """Save a sample that this writer's `encoder` has encoded.
 
-        `labels` has one for each of its defects. By default, each separate piece of a mask is one.
         The image follows its labels and the manifest line comes last, so no reader ever sees half a sample.
         """
         self._begin()
-        masks = {kind: mask for kind, mask in masks.items() if mask.any()}
-        entry = self.layout.sample(defect, index, self._splits[good], list(masks)).ending(
-            self._suffix(self.inputs.good[good])
-        )
-        entry = replace(entry, labels=labels_of(masks, generated=True) if labels is None else labels, size=photo.size)
-        files = self.layout.files(entry, photo, masks)
-        line = {"index": index, **entry.record(), "good": self.inputs.good[good].name, **record}
         with self._store.locked():
-            self._store.put(files)
-            self._store.append(MANIFEST, manifest.encode(line))
+            self._store.put(sample.files)
+            self._store.append(MANIFEST, sample.line)
 
     def close(self) -> None:
         """Sort the manifest and write what depends on all the samples, so that the work's order leaves no trace."""

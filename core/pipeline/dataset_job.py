@@ -21,7 +21,7 @@ from ..methods.interface import ModelKind
 from ..placement.references import with_outlines
 from ..progress import Progress
 from .job import Job, algorithm_versions
-from .pipeline import Pipeline, SampleId
+from .pipeline import Pipeline, Sample, SampleId
 from .tally import Tally
 from .wanted import balancing_rounds, of_each_type
 
@@ -172,19 +172,17 @@ class DatasetJob:
             try:
                 for sample in self._pipeline.run(share, tally):
                     saving.result()
-                    saving = saver.submit(
-                        self._writer.add,
-                        sample.defect,
-                        sample.index,
-                        sample.good,
-                        sample.photo,
-                        sample.labels,
-                        sample.record | self._record,
-                        sample.listed,
-                    )
+                    saving = saver.submit(self._save, sample)
             finally:
                 saving.result()
         return tally
+
+    def _save(self, sample: Sample) -> None:
+        record = sample.record | self._record
+        encode = self._writer.encoder.encode
+        self._writer.add(
+            encode(sample.defect, sample.index, sample.good, sample.photo, sample.labels, record, sample.listed)
+        )
 
     def finish(self, tallies: Sequence[Tally]) -> Summary:
         """Write the files that describe the whole dataset. Any sample that could not be made is then an error."""

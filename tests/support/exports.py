@@ -42,5 +42,5 @@ def write(folder, format, labels=LABELS, photos=None):
                 good = list(writer.usable)[index % len(writer.usable)]
                 photo = writer.inputs.good[good].read()
                 photo.array[label.numpy()] //= 4
-                writer.add(kind, index, good, photo, {kind: label}, {})
+                writer.add(writer.encoder.encode(kind, index, good, photo, {kind: label}, {}))
     return {folder / line["image"]: (line["defect"], labels[line["index"]]) for line in manifest.lines(folder)}

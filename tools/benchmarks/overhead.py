@@ -20,6 +20,7 @@ from ...core.comfy import sandbox, stock
 from ...core.compositing.cutout import Cutout
 from ...core.compositing.verdict import ReferenceCheck
 from ...core.data import samples
+from ...core.data.encoding import SampleEncoder
 from ...core.data.writer import DatasetWriter
 from ...core.methods.driftremover.generator import DriftRemoverGenerator
 from ...core.methods.o2mag.generator import O2MAGGenerator
@@ -45,6 +46,7 @@ _STAGES = [
     ("pasting", Cutout, "blend"),
     ("pasting", PasteGenerator, "draw"),
     ("checking", ReferenceCheck, "of_try"),
+    ("saving", SampleEncoder, "encode"),
     ("saving", DatasetWriter, "add"),
     ("exporting", DatasetWriter, "close"),
 ]

@@ -62,7 +62,9 @@ def write(folder, inputs, indexes, format="plain", augmentation=None, record=Non
         for index in indexes:
             number = list(writer.usable)[index % len(writer.usable)]
             labels = {"pit": PIT, "cut": CUT} if index % 3 == 0 else {"pit": PIT}
-            writer.add("pit", index, number, writer.inputs.good[number].read(), labels, record or {})
+            writer.add(
+                writer.encoder.encode("pit", index, number, writer.inputs.good[number].read(), labels, record or {})
+            )
     return writer
 
 

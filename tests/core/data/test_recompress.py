@@ -145,7 +145,7 @@ def write(folder, good, augmentation):
     with closing(writer):
         for number, photo in enumerate(writer.inputs.good):
             moved = augmentation.draw(np.random.default_rng([1, number])).photo(photo.read())
-            writer.add("dent", number, number, moved, {"dent": box(moved.size, 5, 5, 4, 4)}, {})
+            writer.add(writer.encoder.encode("dent", number, number, moved, {"dent": box(moved.size, 5, 5, 4, 4)}, {}))
 
 
 def test_good_images_are_as_soft_as_the_samples_of_a_job_that_rotates(tmp_path):

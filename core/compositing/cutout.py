@@ -15,6 +15,7 @@ class ModelInput(NamedTuple):
 
     `pasted` is the same window with the real defect warped in, for a cut-paste start.
     `repeat` says that the window and mask may have come up before, so the result has to vary with the seed.
+    `reference` is the number of the real defect to draw, among those of its type.
     """
 
     pixels: Tensor
@@ -22,6 +23,7 @@ class ModelInput(NamedTuple):
     seed: int
     pasted: Tensor | None = None
     repeat: bool = False
+    reference: int = 0
 
 
 class ModelOutput(NamedTuple):
@@ -60,9 +62,10 @@ class Cutout:
         """The photo that the model starts from, and to which its change is added."""
         return self.good if self.pasted is None else self.pasted
 
-    def model_input(self, seed: int, *, repeat: bool = False) -> ModelInput:
+    def model_input(self, seed: int, *, repeat: bool = False, reference: int = 0) -> ModelInput:
         pasted = None if self.pasted is None else self.window.crop(self.pasted)
-        return ModelInput(self.window.crop(self.good), self.window.crop_mask(self.mask), seed, pasted, repeat)
+        pixels, mask = self.window.crop(self.good), self.window.crop_mask(self.mask)
+        return ModelInput(pixels, mask, seed, pasted, repeat, reference)
 
     def blend(self, output: ModelOutput) -> tuple[Tensor, Tensor]:
         """Return the photo with the model's change added, and the mask within which it was added."""

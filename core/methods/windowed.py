@@ -57,8 +57,8 @@ class WindowedGenerator(Generator):
         self._batcher = Batcher(self.model, latent_side)
 
     @abstractmethod
-    def generate(self, defect: str, reference: int, inputs: Sequence[ModelInput]) -> list[ModelOutput]:
-        """Draw one real defect in each of these windows."""
+    def generate(self, defect: str, inputs: Sequence[ModelInput]) -> list[ModelOutput]:
+        """Draw a defect of this type in each window. The inputs may name different references, in any order."""
 
     def cutout(self, request: Request) -> Cutout:
         """The part of the photo that the model works on. A method overrides this to start from something else."""
@@ -82,23 +82,23 @@ class WindowedGenerator(Generator):
         groups = defaultdict(list)
         for request in requests:
             shared_window = None if self.mixes_regions else self._window(request)
-            groups[request.defect, request.reference, shared_window].append(request)
+            groups[request.defect, shared_window].append(request)
         outputs: dict[Request, MethodOutput] = {}
-        for (defect, reference, _), group in groups.items():
-            outputs.update(zip(group, self._draw_group(defect, reference, group), strict=True))
+        for (defect, _), group in groups.items():
+            outputs.update(zip(group, self._draw_group(defect, group), strict=True))
         return [outputs[request] for request in requests]
 
-    def _draw_group(self, defect: str, reference: int, requests: Sequence[Request]) -> list[MethodOutput]:
+    def _draw_group(self, defect: str, requests: Sequence[Request]) -> list[MethodOutput]:
         cutouts = [self.cutout(request) for request in requests]
         inputs = [
-            cutout.model_input(request.seed, repeat=request.repeat)
+            cutout.model_input(request.seed, repeat=request.repeat, reference=request.reference)
             for request, cutout in zip(requests, cutouts, strict=True)
         ]
-        generated = self._batcher.map(partial(self.generate, defect, reference), inputs)
+        generated = self._batcher.map(partial(self.generate, defect), inputs)
         outputs = []
         for request, cutout, output in zip(requests, cutouts, generated, strict=True):
             pixels, mask = cutout.blend(output)
-            pixels = self.reference(defect, reference).patch.in_own_tones(cutout.good, pixels)
+            pixels = self.reference(defect, request.reference).patch.in_own_tones(cutout.good, pixels)
             outputs.append(MethodOutput(self.region(request), pixels, mask, cutout.contrast))
         return outputs
 

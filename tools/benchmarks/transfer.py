@@ -37,8 +37,8 @@ def measure(checkpoint: Checkpoint, case: Case, count: int, config: O2MAGConfig)
     for plan in case.plans(job, count):
         (request,) = requests_for(plan)
         cutout = generator.cutout(request)
-        window = cutout.model_input(request.seed)
-        (output,) = generator.generate(case.defect, request.reference, [window])
+        window = cutout.model_input(request.seed, reference=request.reference)
+        (output,) = generator.generate(case.defect, [window])
         control = output._replace(generated=_control(checkpoint, window, case.object, config))
         for scores, result in ((injected, output), (controls, control)):
             made = refine_mask(cutout.good, *cutout.blend(result)).pixels

@@ -30,7 +30,7 @@ class DriftRemoverGenerator(WindowedGenerator):
     def prepare(self, defect: str, reference: int) -> None:
         self.guides(defect)
 
-    def generate(self, defect: str, reference: int, inputs: Sequence[ModelInput]) -> list[ModelOutput]:
+    def generate(self, defect: str, inputs: Sequence[ModelInput]) -> list[ModelOutput]:
         aar, apo = self.guides(defect)
         return [self.fill(one, aar.defect, [aar, apo]) for one in inputs]
 

@@ -79,7 +79,14 @@ class O2MAGGenerator(WindowedGenerator):
         pasted = patch.pasted(request.photo, self.region(request), request.target, jitter)
         return replace(cutout, pasted=pasted, redrawn=redrawn)
 
-    def generate(self, defect: str, reference: int, inputs: Sequence[ModelInput]) -> list[ModelOutput]:
+    def generate(self, defect: str, inputs: Sequence[ModelInput]) -> list[ModelOutput]:
+        outputs: dict[int, ModelOutput] = {}
+        for reference in dict.fromkeys(one.reference for one in inputs):
+            numbers = [number for number, one in enumerate(inputs) if one.reference == reference]
+            outputs.update(zip(numbers, self._generate(defect, reference, [inputs[n] for n in numbers]), strict=True))
+        return [outputs[number] for number in range(len(inputs))]
+
+    def _generate(self, defect: str, reference: int, inputs: Sequence[ModelInput]) -> list[ModelOutput]:
         config = self._config
         phrase = self._defect_prompts[defect]
         positive = self._optimised_prompt(defect, reference)

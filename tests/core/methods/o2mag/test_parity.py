@@ -138,7 +138,7 @@ def test_the_generator_that_makes_datasets_matches_the_literal_loop(sandbox, mon
     job = Job(DefectSet({"crack": real}, []), O2MAG(config), JobSettings(object="nut", focus=False))
     generator = O2MAGGenerator(config, job.setup(Checkpoint(model, clip, vae)))
     monkeypatch.setattr(autoencoder, "decode", lambda _, latent: latent * scale)  # decoding would clip the differences
-    outputs = [*generator.generate("crack", 0, windows[:2]), *generator.generate("crack", 0, windows[2:])]
+    outputs = [*generator.generate("crack", windows[:2]), *generator.generate("crack", windows[2:])]
 
     def context(text):
         return prompt.encode(clip, text)[0][0]

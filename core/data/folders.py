@@ -100,7 +100,7 @@ def _photos_at(
     if not path.is_dir():
         if path.resolve() in unwanted:
             raise InputError(
-                f"The good photos hold no photo but the defect's. Give photos of parts that have no defect."
+                "The good photos hold no photo but the defect's. Give photos of parts that have no defect."
             )
         return [OwnPhoto(path.name, path, partial(read_photo, path))], []
     listing = Listing(path, walk(path, fence, deep=False))

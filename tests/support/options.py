@@ -1,5 +1,6 @@
 """Command-line options. A plugin rather than a conftest, so that pytest knows them before it looks for test paths."""
 
+import os
 from pathlib import Path
 
 
@@ -14,9 +15,31 @@ def pytest_addoption(parser):
     parser.addoption("--verdicts", action="store_true", help="also train detectors for long enough to test verdicts")
     parser.addoption("--editor", action="store_true", help="also run the slower tests in the browser")
     parser.addoption("--gpu", action="store_true", help="start the host on a GPU, for test_gpu.py")
+    parser.addoption("--dynamic-vram", action="store_true", help="with --gpu, load weights as a newer server does")
+
+
+def pytest_load_initial_conftests(args):
+    """The allocator is chosen before PyTorch is imported."""
+    if "--dynamic-vram" in args:
+        import comfy_aimdo.control
+
+        os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "backend:cudaMallocAsync"
+        comfy_aimdo.control.init()
+
+
+def _use_dynamic_vram():
+    import comfy.memory_management
+    import comfy.model_patcher
+    import comfy_aimdo.control
+
+    assert comfy_aimdo.control.init_devices([(0, 0)]), "dynamic VRAM does not work on this machine"
+    comfy.model_patcher.CoreModelPatcher = comfy.model_patcher.ModelPatcherDynamic
+    comfy.memory_management.aimdo_enabled = True
 
 
 def pytest_configure(config):
     from flawsmith.core.comfy.start import start
 
     start(cpu=not config.getoption("--gpu"))
+    if config.getoption("--dynamic-vram"):
+        _use_dynamic_vram()

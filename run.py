@@ -8,6 +8,7 @@ python run.py lint               run ruff, mypy, the import rules and deno
 python run.py manual             write the help pages, docs/nodes.md and docs/settings.md
 python run.py train [ARGUMENTS]  train the sandbox model
 python run.py bench NAME ...     run a benchmark
+python run.py ray ...            run Ray's own command in this environment, to start a cluster
 python run.py generate ...       anything else goes to the flawsmith command
 """
 
@@ -22,6 +23,7 @@ import sys
 import tempfile
 import venv
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
@@ -42,7 +44,9 @@ EXTRAS = {
     "test": "dev",
     "lint": "dev",
     "test-readers": "dev,readers",
+    "ray": "ray",
 }  # installed when a command first needs them
+RAY_FLAGS = ("--workers", "--ray")
 
 PACK = ("__init__.py", "pyproject.toml", "core", "nodes", "web", "workflows")
 TOOLS = {"train": "training", "bench": "benchmarks", "manual": "manual"}
@@ -129,7 +133,14 @@ def install_cuda_torch(index: str) -> None:
         pip("install", "--index-url", index, *TORCH)
 
 
-def prepare(command: str) -> Path:
+def extra_for(command: str, arguments: Sequence[str]) -> str:
+    """What a command needs beyond the base. The development tools include Ray."""
+    flags = {argument.partition("=")[0] for argument in arguments}
+    uses_ray = flags.intersection(RAY_FLAGS) or (command == "bench" and "workers" in arguments)
+    return EXTRAS.get(command, "ray" if uses_ray else "base")
+
+
+def prepare(command: str, arguments: Sequence[str] = ()) -> Path:
     """Make or update the environment, and return the ComfyUI to use. Nothing is installed anywhere else."""
     comfyui = own_comfyui()
     stamp = HOME / "installed.json"
@@ -141,7 +152,7 @@ def prepare(command: str) -> Path:
     index = cuda_index()
     inputs = hashlib.sha256(f"{ROOT}{lines}{index}".encode() + (ROOT / "pyproject.toml").read_bytes()).hexdigest()
     installed = json.loads(stamp.read_text(encoding="utf-8")).get(inputs, []) if stamp.exists() else []
-    extra = EXTRAS.get(command, "base")
+    extra = extra_for(command, arguments)
     if extra not in installed:
         stamp.unlink(missing_ok=True)
         if index:
@@ -216,7 +227,7 @@ def main(arguments: list[str]) -> int:
     if command in ("-h", "--help"):
         print(__doc__)
         return 0
-    comfyui = prepare(command)
+    comfyui = prepare(command, rest)
     if command == "ui":
         return ui(comfyui, rest)
     if command == "lint":
@@ -231,6 +242,8 @@ def main(arguments: list[str]) -> int:
         rest = ["--numprocesses", str(min(os.cpu_count() or 1, 4)), "--dist", "worksteal"]
     if command == "test":
         return call(PROGRAMS / "pytest", "-c", ROOT / "pyproject.toml", *rest, cwd=ROOT)
+    if command == "ray":
+        return call(PROGRAMS / "ray", *rest)
     if command in TOOLS:
         return call(PYTHON, "-I", "-m", f"flawsmith.tools.{TOOLS[command]}", *rest)
     return call(PROGRAMS / "flawsmith", command, *rest)

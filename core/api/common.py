@@ -24,13 +24,17 @@ def load_checkpoint(
     inpainting: bool,
     cpu: bool,
     lowvram: bool = False,
+    other_gpus: bool = False,
     log: Callable[[str], object] = _logger.info,
 ) -> "Checkpoint":
-    """Load a model and say what it is. Without a GPU, a full-size one is refused unless `cpu` asks for that."""
+    """Load a model and say what it is. Without a GPU, a full-size one is refused unless `cpu` asks for that.
+
+    `other_gpus` says that workers will run the model on GPUs of their own.
+    """
     start.start(cpu=cpu, lowvram=lowvram)
     from ..comfy import checkpoints  # which cannot be imported before ComfyUI has been found
 
-    if checkpoint != checkpoints.SANDBOX and not cpu and not start.has_gpu():
+    if checkpoint != checkpoints.SANDBOX and not (cpu or other_gpus or start.has_gpu()):
         if checkpoint != checkpoints.SD15:
             checkpoints.locate(checkpoint)  # a wrong name is the first thing to put right
         raise InputError(

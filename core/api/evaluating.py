@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
@@ -28,11 +28,9 @@ from ..methods.interface import AUTO, ModelKind
 from ..pipeline.job import JobSettings
 from ..progress import on_terminal
 from ..settings import Settings
-from .common import AnyPath, load_checkpoint
+from .common import AnyPath
 from .request import JobRequest, find_photos
-
-if TYPE_CHECKING:
-    from ..comfy.model import Checkpoint
+from .scaling import ModelSource, Scale
 
 _logger = logging.getLogger("flawsmith")
 _FULL_COUNT = 1000
@@ -89,6 +87,8 @@ def compare(
     checkpoint: AnyPath | None = None,
     cpu: bool = False,
     lowvram: bool = False,
+    workers: int | None = None,
+    ray: str | None = None,
     log: Callable[[str], object] = _logger.info,
     **settings: Any,
 ) -> report.Report:
@@ -106,6 +106,8 @@ def compare(
         checkpoint: "sd15", "sandbox" or a .safetensors file. Without one, only `paste` is tried.
         cpu: Do not use a GPU.
         lowvram: Use ComfyUI's mode for a small GPU.
+        workers: Make the samples on this many Ray workers, which have a GPU each if there are any.
+        ray: The address of a Ray cluster to run the workers on. By default they run on this machine.
         log: Is told what was found, and which recipe is being tried.
         settings: Any comparison setting of docs/settings.md, such as `minutes=10`, one for reading `dataset`,
             or one that every method shares.
@@ -114,6 +116,7 @@ def compare(
         The report, whose `figures` are what report.json holds.
     """
     _require_known(settings, ComparisonConfig(), ReadingOptions(), JobSettings())
+    scale = Scale(workers, ray)
     config = ComparisonConfig().taking(settings)
     shared = {key: value for key, value in settings.items() if key == "seed" or key not in config.options()}
     request = JobRequest.of(DEFAULT_METHOD, AUTO, shared, has_masks=False, log=log)
@@ -126,27 +129,24 @@ def compare(
     log("\n".join([*inputs.reading, *first_few(inputs.notes)]))
     sides = split(inputs, references, config.size)
 
-    @lru_cache(1)
-    def models(kind: ModelKind) -> "Checkpoint":
-        inpainting = kind is ModelKind.INPAINTING
-        return load_checkpoint(str(checkpoint), inpainting=inpainting, cpu=cpu, lowvram=lowvram, log=log)
-
-    if kinds := [recipe.method.model for recipe in chosen if recipe.method.model is not ModelKind.NONE]:
-        models(kinds[0])  # so that a wrong checkpoint shows before the long work
-
     def how_to(recipe: recipes.Recipe) -> str:
         type_list = types if isinstance(types, str) else ",".join(types)
         photos = {"dataset": dataset, "types": type_list, "good": good, "name": name, "allowed": allowed}
         needs_model = recipe.method.model is not ModelKind.NONE
         model = {"checkpoint": checkpoint, "cpu": cpu, "lowvram": lowvram} if needs_model else {}
-        given = {
-            key: value for key, value in (photos | request.reading.record() | model).items() if value and value != AUTO
-        }
+        arguments = photos | request.reading.record() | model | {"workers": workers, "ray": ray}
+        given = {key: value for key, value in arguments.items() if value and value != AUTO}
         options = given | recipe.options() | {"count": _FULL_COUNT, "out": folder / slug(recipe.name)}
         return f"To make a full dataset with {recipe.name}, run:\n{_generate_command(options)}"
 
-    with on_terminal() as progress:
-        result = Comparison(sides, config, folder, models, _device(cpu), progress).report(chosen, how_to, log)
+    kinds = [recipe.method.model for recipe in chosen if recipe.method.model is not ModelKind.NONE]
+    with scale.runner(ModelSource(str(checkpoint), cpu, lowvram), uses_model=bool(kinds), log=log) as runner:
+        models = lru_cache(1)(runner.load)
+        if kinds:
+            models(kinds[0])  # so that a wrong checkpoint shows before the long work
+        with on_terminal() as progress:
+            comparison = Comparison(sides, config, folder, models, _device(cpu), progress, runner.start_job)
+            result = comparison.report(chosen, how_to, log)
     result.save(folder)
     return result
 

@@ -15,11 +15,12 @@ from ..methods import DEFAULT_METHOD
 from ..methods.interface import AUTO, ModelKind
 from ..methods.words import defect_words
 from ..pipeline import preview as previewing
-from ..pipeline.dataset_job import DatasetJob, Summary, open_dataset
+from ..pipeline.dataset_job import Summary, open_dataset
 from ..pipeline.job import Job
 from ..progress import on_terminal
-from .common import DEFAULT_CHECKPOINT, AnyPath, load_checkpoint
+from .common import DEFAULT_CHECKPOINT, AnyPath
 from .request import JobRequest, find_photos
+from .scaling import ModelSource, Scale
 
 PREVIEW = "preview"
 
@@ -44,6 +45,8 @@ def generate(
     checkpoint: AnyPath = DEFAULT_CHECKPOINT,
     cpu: bool = False,
     lowvram: bool = False,
+    workers: int | None = None,
+    ray: str | None = None,
     log: Callable[[str], object] = _logger.info,
     **settings: Any,
 ) -> Summary:
@@ -65,6 +68,8 @@ def generate(
         checkpoint: "sd15", "sandbox", a .safetensors file or a diffusers folder. paste loads none.
         cpu: Do not use a GPU. On a machine that has none, a full-size model is refused without this.
         lowvram: Use ComfyUI's mode for a small GPU.
+        workers: Make the samples on this many Ray workers, which have a GPU each if there are any.
+        ray: The address of a Ray cluster to run the workers on. By default they run on this machine.
         log: Is told which photos were found and left out, and which model runs where, before the long work starts.
         settings: Any setting of docs/settings.md, such as `count=100`, `format="yolo"` or `boost=50`.
             `balance=200` is short for `balance=True, count=200`.
@@ -75,6 +80,7 @@ def generate(
     Raises:
         InputError: Something given cannot be used, and the message says what to do about it.
     """
+    scale = Scale(workers, ray)
     request = JobRequest.of(method, preset, settings, has_masks=masks is not None, log=log)
     # Every input is read, and so checked, before the model is loaded.
     inputs = find_photos(request, dataset, types, references, defect, mask, good, name, masks, allowed)
@@ -84,14 +90,15 @@ def generate(
     if job.outliner != job.settings.outline:
         log(f"Boxes are outlined by {'SAM 2.1' if job.outliner == 'sam' else 'a threshold, since SAM cannot be had'}.")
 
-    loaded = None
-    if job.method.model is not ModelKind.NONE:
-        inpainting = job.method.model is ModelKind.INPAINTING
-        loaded = load_checkpoint(str(checkpoint), inpainting=inpainting, cpu=cpu, lowvram=lowvram, log=log)
-        job = replace(job, method=request.method(loaded))  # only now is it known which preset the model prefers
-        log(_prompt_words(job))
-    with on_terminal() as progress:
-        return DatasetJob(writer, job, loaded, Path(checkpoint).name, progress).generate(request.indexes)
+    uses_model = job.method.model is not ModelKind.NONE
+    with scale.runner(ModelSource(str(checkpoint), cpu, lowvram), uses_model=uses_model, log=log) as runner:
+        loaded = None
+        if uses_model:
+            loaded = runner.load(job.method.model)
+            job = replace(job, method=request.method(loaded))  # only now is it known which preset the model prefers
+            log(_prompt_words(job))
+        with on_terminal() as progress:
+            return runner.start_job(writer, job, loaded, Path(checkpoint).name, progress).generate(request.indexes)
 
 
 def _prompt_words(job: Job) -> str:
@@ -111,7 +118,7 @@ def preview(*, out: AnyPath = "output", log: Callable[[str], object] = _logger.i
     Returns:
         The picture of each reference's outline and, if any defect found a place, the picture of those places.
     """
-    for name in ("checkpoint", "cpu", "lowvram"):
+    for name in ("checkpoint", "cpu", "lowvram", "workers", "ray"):
         options.pop(name, None)
     names = ("dataset", "types", "references", "defect", "mask", "good", "name", "masks", "allowed")
     photos = {name: options.pop(name) for name in names if name in options}

@@ -25,6 +25,12 @@ def add_settings(add: AddArgument, settings: Settings, but: str = "") -> None:
             add_flag(add, option, help_of(option))
 
 
+def add_workers(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("scaling out, with Ray").add_argument
+    add("--workers", type=int, metavar="N", help="Make the samples on N workers, with a GPU each if there are any.")
+    add("--ray", metavar="ADDRESS", help="Run the workers on this Ray cluster: its head's HOST:PORT, or auto.")
+
+
 def add_flag(add: AddArgument, option: Option, help: str) -> None:
     """The flag only parses its value. The settings check its range."""
     help = help.replace("%", "%%")

@@ -12,7 +12,7 @@ from ..data.readers.options import ReadingOptions
 from ..evaluation.config import EvaluationConfig
 from ..evaluation.report import PAGE
 from ..pipeline.job import JobSettings
-from .arguments import CHECKPOINT, CPU, AddCommand, add_flag, add_settings, amount, help_of
+from .arguments import CHECKPOINT, CPU, AddCommand, add_flag, add_settings, add_workers, amount, help_of
 
 _NAME = "The type of the real defects that no folder or label names."
 
@@ -65,6 +65,7 @@ def _add_compare(parser: ArgumentParser) -> None:
     add("--checkpoint", metavar=CHECKPOINT, help="The model. Without one, only paste is tried.")
     add("--lowvram", action="store_true", help="Use ComfyUI's mode for a small GPU.")
     add("--cpu", action="store_true", help=CPU)
+    add_workers(parser)
 
     add = parser.add_argument_group("settings of every recipe").add_argument
     for name, option in JobSettings().options().items():

@@ -19,7 +19,7 @@ from ..methods.choices import METHOD_HELP, PRESET_HELP, PRESET_NAMES
 from ..methods.interface import AUTO
 from ..pipeline.job import JobSettings
 from ..settings import Option
-from .arguments import CHECKPOINT, CPU, AddCommand, add_flag, add_settings, amount, help_of
+from .arguments import CHECKPOINT, CPU, AddCommand, add_flag, add_settings, add_workers, amount, help_of
 
 
 def add_commands(command: AddCommand) -> None:
@@ -89,6 +89,7 @@ def _add_job(parser: ArgumentParser, **out: Any) -> None:
     add("--checkpoint", metavar=CHECKPOINT, help=f"The model. Default: {DEFAULT_CHECKPOINT}.")
     add("--lowvram", action="store_true", help="Use ComfyUI's mode for a small GPU.")
     add("--cpu", action="store_true", help=CPU)
+    add_workers(parser)
     _add_method_settings(parser)
 
 

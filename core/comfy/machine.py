@@ -9,6 +9,7 @@ import comfy.model_management
 import comfyui_version
 import torch
 
+from .memory import unload_models
 from .model import Model
 
 _PROJECT = Path(__file__).parents[2] / "pyproject.toml"
@@ -34,8 +35,7 @@ def total_memory(model: Model) -> int:
 
 def usable_memory(model: Model) -> int:
     """The bytes of its device that a model and its work may take, once ComfyUI has unloaded all that it can."""
-    comfy.model_management.unload_all_models()
-    comfy.model_management.soft_empty_cache()
+    unload_models()
     free = comfy.model_management.get_free_memory(model.load_device)
     return int(free - comfy.model_management.extra_reserved_memory())
 

@@ -127,6 +127,12 @@ class Batcher:
         return results
 
 
+def unload_models() -> None:
+    """Move every model off the device, and give its memory back."""
+    comfy.model_management.unload_all_models()
+    comfy.model_management.soft_empty_cache()
+
+
 def free_device() -> torch.device:
     """ComfyUI's device, with 2 GB made free for a network that ComfyUI does not manage."""
     device = comfy.model_management.get_torch_device()

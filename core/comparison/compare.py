@@ -16,6 +16,7 @@ from ..evaluation.findings import Findings, counted
 from ..evaluation.report import Report
 from ..evaluation.trials import Trial
 from ..evaluation.verdict import BETTER, FEWEST_PHOTOS, WORSE
+from ..pipeline.dataset_job import DatasetJob, StartJob
 from ..progress import Progress
 from .config import ComparisonConfig
 from .recipes import Models, Recipe
@@ -65,6 +66,7 @@ class Comparison:
         models: Models | None,
         device: torch.device,
         progress: Progress,
+        start_job: StartJob = DatasetJob,
     ) -> None:
         require_own_folder(folder)
         if not (folder / RECIPES).is_dir():
@@ -73,6 +75,7 @@ class Comparison:
         self._config = config
         self._folder = folder
         self._models = models
+        self._start_job = start_job
         self._progress = _Budget(progress, config.minutes)
         self.trainer = Trainer(config, device, self._progress)
         self.notes: list[str] = []
@@ -80,7 +83,9 @@ class Comparison:
     def trial(self, recipe: Recipe) -> Trial:
         """Make a recipe's dataset, and score the detectors that are trained on it."""
         parent = self._folder / RECIPES
-        dataset, notes = recipe.make(self._split.training, self._models, self._config, parent, self._progress)
+        dataset, notes = recipe.make(
+            self._split.training, self._models, self._config, parent, self._progress, self._start_job
+        )
         self.notes += notes
         trial = trials.run(recipe.name, dataset.training(), self._split.holdout, self.trainer)
         return replace(trial, samples=dataset.beside_references())

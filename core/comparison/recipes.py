@@ -15,7 +15,7 @@ from ..errors import InputError
 from ..evaluation.generated import Generated
 from ..methods import METHODS, method_named
 from ..methods.interface import PAPER, Method, ModelKind
-from ..pipeline.dataset_job import DatasetJob, open_dataset
+from ..pipeline.dataset_job import DatasetJob, StartJob, open_dataset
 from ..pipeline.job import Job, JobSettings
 from ..progress import Progress
 from .config import ComparisonConfig
@@ -47,7 +47,13 @@ class Recipe:
         return {"method": self.method.name, **preset, **dict(self.changes), **shared}
 
     def make(
-        self, inputs: DefectSet, models: Models | None, config: ComparisonConfig, parent: Path, progress: Progress
+        self,
+        inputs: DefectSet,
+        models: Models | None,
+        config: ComparisonConfig,
+        parent: Path,
+        progress: Progress,
+        start_job: StartJob = DatasetJob,
     ) -> tuple[Generated, list[str]]:
         """Make a small dataset below `parent`, or finish it, and return it with a note if it lacks any sample.
 
@@ -58,7 +64,7 @@ class Recipe:
         if models and self.method.model is not ModelKind.NONE:
             checkpoint = models(self.method.model)
         folder = parent / f"{slug(self.name)}-{_digest(job, checkpoint, config.count)}"
-        dataset_job = DatasetJob(open_dataset(folder, job, _EXPORT), job, checkpoint, None, progress)
+        dataset_job = start_job(open_dataset(folder, job, _EXPORT), job, checkpoint, None, progress)
         notes = []
         try:
             dataset_job.generate(range(config.count))

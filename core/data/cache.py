@@ -2,8 +2,9 @@
 
 import logging
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from safetensors import SafetensorError
@@ -14,6 +15,11 @@ from .environment import Environment
 from .files import patiently
 
 VARIABLE = "FLAWSMITH_CACHE"
+
+Compute = Callable[[], dict[str, Tensor]]
+Remember = Callable[[str, Compute], dict[str, Tensor]]
+
+_replacement: ContextVar[Remember | None] = ContextVar("replacement", default=None)
 
 
 def folder() -> Path:
@@ -34,16 +40,36 @@ def recalled(name: str) -> dict[str, Tensor] | None:
     return None
 
 
-def remembered(name: str, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+def remembered(name: str, compute: Compute) -> dict[str, Tensor]:
     """Return the tensors cached under `name`, computing and storing them first if there are none.
 
-    The name should be a digest of all that the result depends on. A damaged entry is computed again, and a cache that
-    cannot be written to gives only a warning.
+    The name should be a digest of all that the result depends on. A damaged entry is computed again.
     """
-    if (tensors := recalled(name)) is not None:
-        return tensors
+
+    def computed() -> dict[str, Tensor]:
+        return {key: value.cpu().contiguous() for key, value in compute().items()}
+
+    if remember := _replacement.get():
+        return remember(name, computed)
+    if (tensors := recalled(name)) is None:
+        tensors = computed()
+        keep(name, tensors)
+    return tensors
+
+
+@contextmanager
+def replaced_by(remember: Remember) -> Iterator[None]:
+    """Have `remembered` call this function, and leave the disk alone. That is how workers share one cache."""
+    token = _replacement.set(remember)
+    try:
+        yield
+    finally:
+        _replacement.reset(token)
+
+
+def keep(name: str, tensors: dict[str, Tensor]) -> None:
+    """Store an entry. A cache that cannot be written to gives only a warning."""
     file = _file(name)
-    tensors = {key: value.cpu().contiguous() for key, value in compute().items()}
     temporary = file.with_name(f".{uuid.uuid4().hex}")
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -53,4 +79,3 @@ def remembered(name: str, compute: Callable[[], dict[str, Tensor]]) -> dict[str,
         logging.warning("Flawsmith cannot write to its cache (%s). Set %s to another folder.", error, VARIABLE)
         with suppress(OSError):
             temporary.unlink()
-    return tensors

@@ -1,16 +1,17 @@
 """A job that writes a dataset: making it, finishing one that was stopped, or adding to one."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..compositing import check
 from ..data import manifest
 from ..data.contents import CONTACT_SHEET
+from ..data.encoding import EncodedSample, SampleEncoder
 from ..data.export import Export
 from ..data.files import require_writable
 from ..data.split import TRAIN
@@ -27,6 +28,11 @@ from .wanted import balancing_rounds, of_each_type
 
 if TYPE_CHECKING:
     from ..comfy.model import Checkpoint
+
+Item = TypeVar("Item")
+
+StartJob = Callable[[DatasetWriter, Job, "Checkpoint | None", str | None, Progress | None], "DatasetJob"]
+"""Takes the arguments of `DatasetJob`, and returns one that runs in this process or one that runs on workers."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +92,26 @@ def open_dataset(folder: Path, job: Job, export: Export) -> DatasetWriter:
     return writer
 
 
+def encoded(sample: Sample, encoder: SampleEncoder, record: Mapping[str, Any]) -> EncodedSample:
+    """Return a sample's files and its manifest line, which ends in the job's `record`."""
+    whole_record = {**sample.record, **record}
+    return encoder.encode(
+        sample.defect, sample.index, sample.good, sample.photo, sample.labels, whole_record, sample.listed
+    )
+
+
+def in_background(save: Callable[[Item], None], items: Iterable[Item]) -> None:
+    """Save each item on another thread while the next is made. Ctrl-C lets the one that is being saved finish."""
+    with ThreadPoolExecutor(1) as saver:
+        saving = saver.submit(lambda: None)
+        try:
+            for item in items:
+                saving.result()
+                saving = saver.submit(save, item)
+        finally:
+            saving.result()
+
+
 class DatasetJob:
     """Fills a dataset in three steps: `prepare` once, `run` each share of the samples, and `finish`.
 
@@ -102,7 +128,8 @@ class DatasetJob:
     ) -> None:
         self._writer = writer
         self._pipeline = Pipeline(replace(job, inputs=writer.inputs), checkpoint, progress, writer.usable)
-        shared = self._pipeline.generator.model_record() | job.record()
+        self._model_record = self._pipeline.generator.model_record()
+        shared = self._model_record | job.record()
         writer.describe(shared)
         used_model = job.method.model is not ModelKind.NONE
         self._record = shared | {"checkpoint": checkpoint_name if used_model else None}
@@ -132,8 +159,11 @@ class DatasetJob:
         done = self._writer.done()
         missing = [sample for sample in wanted if sample not in done]
         self._existing += len(wanted) - len(missing)
-        self._pipeline.prepare(missing)
+        self._prepare_references(missing)
         return missing
+
+    def _prepare_references(self, missing: Sequence[SampleId]) -> None:
+        self._pipeline.prepare(missing)
 
     def _rounds(self, indexes: range | None) -> Iterator[list[SampleId]]:
         job = self._pipeline.job
@@ -167,22 +197,11 @@ class DatasetJob:
     def run(self, share: Sequence[SampleId]) -> Tally:
         """Make and save these samples. Each is saved on another thread while the next is drawn."""
         tally = Tally()
-        with ThreadPoolExecutor(1) as saver:
-            saving = saver.submit(lambda: None)
-            try:
-                for sample in self._pipeline.run(share, tally):
-                    saving.result()
-                    saving = saver.submit(self._save, sample)
-            finally:
-                saving.result()
+        in_background(self._save, self._pipeline.run(share, tally))
         return tally
 
     def _save(self, sample: Sample) -> None:
-        record = sample.record | self._record
-        encode = self._writer.encoder.encode
-        self._writer.add(
-            encode(sample.defect, sample.index, sample.good, sample.photo, sample.labels, record, sample.listed)
-        )
+        self._writer.add(encoded(sample, self._writer.encoder, self._record))
 
     def finish(self, tallies: Sequence[Tally]) -> Summary:
         """Write the files that describe the whole dataset. Any sample that could not be made is then an error."""

@@ -14,6 +14,7 @@ def pytest_addoption(parser):
     parser.addoption("--sam", action="store_true", help="also outline boxes with SAM 2.1, which is downloaded")
     parser.addoption("--verdicts", action="store_true", help="also train detectors for long enough to test verdicts")
     parser.addoption("--editor", action="store_true", help="also run the slower tests in the browser")
+    parser.addoption("--ray", action="store_true", help="also run jobs on a Ray cluster of two nodes on loopback")
     parser.addoption("--gpu", action="store_true", help="start the host on a GPU, for test_gpu.py")
     parser.addoption("--dynamic-vram", action="store_true", help="with --gpu, load weights as a newer server does")
 

@@ -81,6 +81,12 @@ def overhead(options: Namespace) -> object:
     return overhead.measure(options.long)
 
 
+def workers(options: Namespace) -> object:
+    from . import workers
+
+    return workers.measure(options.dataset, options.count)
+
+
 def parser() -> ArgumentParser:
     root = ArgumentParser(prog="run.py bench")
     commands = root.add_subparsers(required=True, metavar="NAME")
@@ -90,6 +96,7 @@ def parser() -> ArgumentParser:
         speed: "what an image costs at SD 1.5's size, and in how much GPU memory",
         memory: "each stage's GPU memory at SD 1.5's size, counted without a GPU",
         overhead: "time and memory outside the model",
+        workers: "how much faster two Ray workers make paste samples than one",
         transfer: "how much of a defect's colour arrives",
         ablation: "DriftRemover's token, AAR and APO",
     }
@@ -135,6 +142,10 @@ def parser() -> ArgumentParser:
     add("--steps", type=int, default=500, help="training steps of each detector (%(default)s)")
     add("--ago-steps", type=int, default=100, help="AGO steps for each reference (%(default)s)")
     add("--token-steps", type=int, default=150, help="optimiser steps for each token (%(default)s)")
+
+    add = adders[workers]
+    add("--dataset", type=Path, metavar="DIR", help="photos as generate takes them (the sample washers at 512 px)")
+    add("--count", type=int, default=600, help="samples of each type (%(default)s)")
 
     add = adders[speed]
     add("--cases", nargs="+", choices=SPEED_CASES, help="what to time (all, but not literal on a CPU)")

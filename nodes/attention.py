@@ -75,7 +75,7 @@ class TriBranchAttention(io.ComfyNode):
         target_mask = graph_checks.window_mask(cls, target_mask, "target_mask")
         reference_branch = triag.Branch(reference, Encoded.of(reference_prompt), reference_mask)
         normal_branch = triag.Branch(normal, Encoded.of(normal_prompt), target_mask)
-        return io.NodeOutput(triag.patch(model, reference_branch, [normal_branch], config))
+        return io.NodeOutput(triag.patch(model, [reference_branch], [normal_branch], config))
 
 
 class DualAttentionEnhancement(io.ComfyNode):

@@ -12,7 +12,7 @@ from ..core.comfy.inpainting import MaskedLatents
 from ..core.comfy.model import Clip, Vae
 from ..core.comfy.prompt import Phrase
 from ..core.data.photos import rgb
-from ..core.diffusion.cells import latent_region
+from ..core.diffusion.cells import latent_cells
 from ..core.errors import InputError
 from ..core.methods.driftremover import guidance as guides
 from ..core.methods.driftremover.config import DriftRemoverConfig
@@ -105,7 +105,7 @@ class PatternOptimization(io.ComfyNode):
         masks = sockets.masks_for(real_masks, "real_masks")
         if len(masks) != len(latents):
             raise InputError(f"There are {len(latents)} real latents and {len(masks)} masks. Give each its own.")
-        cells = torch.stack([latent_region(mask, latents.shape[2:]).cells for mask in masks])
+        cells = torch.stack([latent_cells(mask, latents.shape[2:]) for mask in masks])
         guide = guides.PatternOptimization(_PAPER.apo.changed(**descent), latents, cells)
         return io.NodeOutput((*guidance, guide))
 

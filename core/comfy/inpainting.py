@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from comfy.model_base import BaseModel
 from torch import Tensor
 
-from ..diffusion.cells import latent_region
+from ..diffusion.cells import latent_cells
 from . import autoencoder
 from .model import Vae
 
@@ -32,7 +32,7 @@ class MaskedLatents:
         """
         pixels = vae.vae_encode_crop_pixels(pixels)
         latents = autoencoder.encode(vae, pixels)
-        cells = torch.stack([latent_region(mask, latents.shape[2:]).cells for mask in masks])
+        cells = torch.stack([latent_cells(mask, latents.shape[2:]) for mask in masks])
         holes = F.interpolate(cells[:, None].float(), pixels.shape[1:3])[:, 0] > 0
         blanked = autoencoder.encode(vae, pixels.masked_fill(holes[..., None].to(pixels.device), 0.5))
         return cls(latents, cells, blanked)

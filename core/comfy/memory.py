@@ -92,6 +92,11 @@ def spare(model: Model) -> float:
     return free - still_to_load - comfy.model_management.extra_reserved_memory()
 
 
+def main_memory() -> int:
+    """Return the bytes of main memory that the machine has in all."""
+    return comfy.model_management.get_total_memory(torch.device("cpu"))
+
+
 def batches_pay(device: torch.device) -> bool:
     """Return whether to batch on this device. A CPU gains little, and without batches its results repeat to the bit."""
     return device.type != "cpu"
@@ -102,7 +107,9 @@ class Batcher:
 
     def __init__(self, model: Model, latent_side: int) -> None:
         per_sample = footprint.of(model.model, (latent_side, latent_side)).sample
-        self.size = min(max(int(spare(model) / per_sample), 1), MAX_BATCH)
+        # Where batches do not pay, the UNet takes one latent at a time, and a batch only shares work.
+        fitting = int(spare(model) / per_sample) if batches_pay(model.load_device) else MAX_BATCH
+        self.size = min(max(fitting, 1), MAX_BATCH)
         self._reserve = Reserve()
 
     def map(self, work: Callable[[Sequence[Task]], list[Result]], tasks: Sequence[Task]) -> list[Result]:

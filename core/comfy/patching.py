@@ -7,13 +7,14 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+import torch
 from comfy.model_patcher import create_model_options_clone
 from comfy.patcher_extension import WrappersMP
 from torch import Tensor
 
 from ..diffusion.attention import attend
 from ..errors import InputError
-from .model import Layer, Model
+from .model import Layer, Model, Unet
 from .passes import Options, back_end, require_own_prompts
 from .prompt import Encoded
 
@@ -85,24 +86,38 @@ def positive_rows(q: Tensor, options: Options) -> list[bool]:
     return [entry_id in options[_POSITIVE] for entry_id in entry_ids for _ in range(rows_per_entry)]
 
 
-def only(model_options: Options, number: int) -> Options:
-    """Return options which tell `rows_by_mask` that latent `number` of the batch is being evaluated alone."""
-    return model_options | {"transformer_options": model_options["transformer_options"] | {_ONLY: number}}
+def evaluate_alone(
+    executor: Callable[..., list[Tensor]], unet: Unet, conds: Conds, x: Tensor, sigma: Tensor, model_options: Options
+) -> list[Tensor]:
+    """Make a denoising call for one latent at a time, each under its own row of any prompt that has a row for each."""
+    predictions = []
+    for number in range(len(x)):
+        own_conds = [prompt and [_own_row(entry, number) for entry in prompt] for prompt in conds]
+        options = model_options | {"transformer_options": model_options["transformer_options"] | {_ONLY: number}}
+        predictions.append(executor(unet, own_conds, x[number, None], sigma[number, None], options))
+    return [torch.cat(rows) for rows in zip(*predictions, strict=True)]
 
 
-def rows_by_mask(masks: int, options: Options) -> list[tuple[int, slice]]:
-    """Pair each mask's number with the rows of a UNet call that it applies to.
+def _own_row(entry: Options, number: int) -> Options:
+    context = entry["model_conds"]["c_crossattn"]
+    row = context.cond[number % len(context.cond), None]
+    return entry | {"model_conds": entry["model_conds"] | {"c_crossattn": type(context)(row)}}
+
+
+def mask_numbers(q: Tensor, masks: int, options: Options) -> tuple[int, ...]:
+    """Return, for each row of a UNet call, the number of its mask.
 
     `masks` is how many there are: a batch has either one mask, or one for each of its latents.
     """
     if _ONLY in options:
-        return [(options[_ONLY], slice(None))]
-    return [(number, slice(number, None, masks)) for number in range(masks)]
+        return (options[_ONLY] % masks,) * len(q)
+    return tuple(row % masks for row in range(len(q)))
 
 
-def grid(options: Options) -> list[int]:
+def grid(options: Options) -> tuple[int, int]:
     """Return the height and width, in tokens, of the layer that is running."""
-    return options["activations_shape"][2:]
+    height, width = options["activations_shape"][2:]
+    return height, width
 
 
 def entries(conds: Conds, options: Options, *, positive: bool) -> list[Options]:

@@ -2,8 +2,12 @@
 
 import math
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+_EXTRA_WIDTH = 8  # fused kernels take widths that are multiples of this
+_HIDDEN = -4000.0  # eight of these still fit half precision
 
 
 def split_heads(tokens: Tensor, heads: int) -> Tensor:
@@ -19,3 +23,24 @@ def attend(
     scale = 1 / (temperature * math.sqrt(q.shape[-1]))
     by_head = F.scaled_dot_product_attention(q, k, v, attn_mask=bias, scale=scale)
     return by_head.transpose(1, 2).flatten(2)
+
+
+def attend_among(
+    q: Tensor, k: Tensor, v: Tensor, heads: int, real: Tensor | None, *, temperature: float = 1.0
+) -> Tensor:
+    """Return attention to only those keys that are True in `real`, which is (batch, keys), or to all if it is None.
+
+    Flash attention takes no mask. So each head gets a few more channels, whose product sinks the other keys' logits.
+    """
+    if real is None:
+        return attend(q, k, v, heads, temperature=temperature)
+    q, k, v = (tokens.unflatten(2, (heads, -1)) for tokens in (q, k, v))
+    width = q.shape[-1]
+    hidden = (~real * _HIDDEN).to(k.dtype)[:, :, None, None].expand(-1, -1, heads, _EXTRA_WIDTH)
+    q = F.pad(q, (0, _EXTRA_WIDTH), value=1).flatten(2)
+    k = torch.cat([k, hidden], dim=3).flatten(2)
+    v = F.pad(v, (0, _EXTRA_WIDTH)).flatten(2)
+    # `attend` divides by the root of the new width, which this temperature undoes.
+    temperature *= math.sqrt(width / (width + _EXTRA_WIDTH))
+    out = attend(q, k, v, heads, temperature=temperature)
+    return out.unflatten(2, (heads, -1))[..., :width].flatten(2)

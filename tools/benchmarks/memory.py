@@ -77,7 +77,7 @@ class Count:
         config = O2MAGConfig(boost_start=0.0, warm_start=1.0)
         path = inversion.noised(self.model, self._latent, inversion.schedule(self.model, 2, start=0.5), seed=0)
         branch = triag.Branch(path, self._prompt, self._mask)
-        model = dae.patch(triag.patch(self.model, branch, [branch], config), [self._mask], (1,), config)
+        model = dae.patch(triag.patch(self.model, [branch], [branch], config), [self._mask], (1,), config)
         prompts = self._conditioning, self._conditioning
         return peak(lambda: sampler.redraw(model, [path], [self._mask], *prompts, guidance=7.5, progress=Progress()))
 

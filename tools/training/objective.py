@@ -17,8 +17,8 @@ from ...core.comfy import model as comfy_model
 from ...core.comfy import patching
 from ...core.comfy.sandbox_vae import CELL, Autoencoder
 from ...core.diffusion.attention import attend
-from ...core.diffusion.cells import Region, touched
 from ...core.diffusion.maps import probabilities
+from ...core.diffusion.splits import Masks, touched
 from ...core.methods.o2mag.config import O2MAGConfig
 from ...core.methods.o2mag.equations.attention import Projections, inject
 from ...core.methods.o2mag.triag import injected_layers
@@ -38,7 +38,7 @@ _GUIDED_WEIGHT = 0.3  # much more, and the model learns to ignore its prompt
 class _Attention:
     """Replaces the UNet's attention for one batch, whose rows alternate between a pair's first and second example."""
 
-    regions: list[Region]
+    masks: Masks
     injected: dict[int, bool]  # for each row with injection, whether it is in the warm start
     temperature: float
     bias: Tensor  # (B, 77), added to the logits of cells in the defect
@@ -63,13 +63,21 @@ class _Attention:
                 out.append(attend(queries[row], keys[row], values[row], heads))
                 continue
             source = row - 1
-            target = self.regions[row].split(grid, q)
-            defect = self.regions[source].split(grid, q).inside
+            defect = self.masks.split((source,), grid, q.device).inside
             warm_queries = queries[source] if self.injected[row] else None
-            reference = Projections(keys[source], values[source], warm_queries).at(defect)
             # Outside the mask the target is like its good photo, so its own keys and values stand in for that one's.
-            normal = Projections(keys[row], values[row]).at(target.outside)
-            out.append(inject(queries[row], reference, normal, target, heads, self.temperature))
+            injected = inject(
+                queries[row],
+                self.masks.split((row,), grid, q.device),
+                heads,
+                self.temperature,
+                reference=Projections(keys[source], values[source], warm_queries).at((0,), defect),
+                reference_rows=(0,),
+                defect=defect,
+                normal=Projections(keys[row], values[row]),
+                normal_rows=(0,),
+            )
+            out.append(injected)
         return torch.cat(out)
 
     def cross_attention(self, q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
@@ -160,7 +168,7 @@ def losses(
     context, flags, appearance_loss = text([example.caption for example in examples])
     boosted = doing("boost") | (doing("inject") & (torch.rand_like(sigma) < 0.5))
     attention = _Attention(
-        regions=[Region(mask) for mask in cells],
+        masks=Masks(list(cells), cells.shape[1:]),
         injected={
             row: bool(timestep[row] > 1000 * (1 - _PAPER.warm_start))
             for row, example in enumerate(examples)

@@ -9,7 +9,7 @@ from skimage.filters import threshold_otsu
 from torch import Tensor
 
 from ...comfy.capture import Capture
-from ...diffusion.cells import latent_region
+from ...diffusion.cells import latent_cells
 from ...diffusion.maps import PAPER_FACTORS, soft_map
 from ...errors import InputError
 from ...placement.raster import piece_areas
@@ -34,7 +34,7 @@ def attention_labels(
         raise InputError("This model has no attention layer at that resolution. Choose another.")
     if coarse is None:
         coarse = torch.ones(grid[0] * capture.cell, grid[1] * capture.cell, dtype=torch.bool)
-    latent_region(coarse, grid)  # refuses a mask of another shape
+    latent_cells(coarse, grid)  # refuses a mask of another shape
     on_latent = soft_map(capture.layers, grid, present)
     soft = F.interpolate(on_latent[:, None], coarse.shape, mode="bilinear")[:, 0]
     pixels_per_cell = coarse.numel() / (grid[0] * grid[1])

@@ -9,8 +9,7 @@ from torch import Tensor
 from ...comfy import patching, prompt
 from ...comfy.model import Layer, Model, Unet, attention_layers, progress_at
 from ...comfy.passes import Options
-from ...diffusion.attention import attend
-from ...diffusion.cells import Region, latent_region
+from ...diffusion.splits import Masks, on_device
 from ...errors import InputError
 from .config import O2MAGConfig
 from .equations.attention import boost
@@ -34,11 +33,10 @@ class _Boost:
         self, layers: list[Layer], masks: Sequence[Tensor], positions: tuple[int, ...], config: O2MAGConfig
     ) -> None:
         self._layers = layers
-        self._masks = masks
         self._positions = positions
         self._config = config
         # The latent's size and the prompt's length are not known before sampling.
-        self._targets = cache(self._find_targets)
+        self._targets = cache(partial(Masks, masks))
         self._defect_tokens = cache(self._flag_defect_tokens)
 
     def __call__(
@@ -61,24 +59,12 @@ class _Boost:
                 model_options = patching.with_patches(model_options, "attn2", patches, x)
         return executor(unet, conds, x, sigma, model_options)
 
-    def _attention(
-        self, targets: list[Region], length: int, q: Tensor, k: Tensor, v: Tensor, options: Options
-    ) -> Tensor:
-        heads = options["n_heads"]
+    def _attention(self, targets: Masks, length: int, q: Tensor, k: Tensor, v: Tensor, options: Options) -> Tensor:
+        masks = patching.mask_numbers(q, len(targets), options)
+        is_inside = targets.split(masks, patching.grid(options), q.device).is_inside
+        is_positive = on_device(tuple(map(int, patching.positive_rows(q, options))), q.device).bool()
         defect_tokens = self._defect_tokens(length, k.shape[1], q.device)
-        is_positive = patching.positive_rows(q, options)
-        out = attend(q, k, v, heads)
-        for number, rows in patching.rows_by_mask(len(targets), options):
-            cells = targets[number].split(patching.grid(options), q).inside
-            for row in range(len(q))[rows]:
-                if is_positive[row]:
-                    queries = q[None, row, cells]
-                    boosted = boost(queries, k[None, row], v[None, row], heads, defect_tokens, self._config.boost)
-                    out[row, cells] = boosted[0]
-        return out
-
-    def _find_targets(self, grid: torch.Size) -> list[Region]:
-        return [latent_region(mask, grid) for mask in self._masks]
+        return boost(q, k, v, options["n_heads"], is_inside & is_positive[:, None], defect_tokens, self._config.boost)
 
     def _flag_defect_tokens(self, length: int, keys: int, device: torch.device) -> Tensor:
         return prompt.flags(self._positions, length, keys).to(device)

@@ -20,11 +20,11 @@ from ..words import defect_words, object_words
 from . import ago, dae, inversion, sampler, triag
 from .config import O2MAGConfig
 from .equations.ddim import Trajectory
+from .kept_references import KeptReferences
 
-# How many of each are kept in memory. A branch holds its keys and values for every step, so it is by far the largest.
+# How many of each are kept in memory.
 _KEPT_PROMPTS = 64
-_KEPT_INVERSIONS = 32
-_KEPT_BRANCHES = 2
+_KEPT_INVERSIONS = 128
 
 
 def object_prompt(object: str) -> str:
@@ -53,7 +53,7 @@ class O2MAGGenerator(WindowedGenerator):
 
         self._reference_latent = lru_cache(_KEPT_PROMPTS)(self._encode_reference)
         self._optimised_prompt = lru_cache(_KEPT_PROMPTS)(self._optimise_prompt)
-        self._reference_branch = lru_cache(_KEPT_BRANCHES)(self._invert_reference)
+        self._references = KeptReferences(self.model, self._invert_reference)
         self._inversions: dict[bytes, Trajectory] = {}
 
         sampling_steps = len(self._sigmas) - 1
@@ -80,17 +80,10 @@ class O2MAGGenerator(WindowedGenerator):
         return replace(cutout, pasted=pasted, redrawn=redrawn)
 
     def generate(self, defect: str, inputs: Sequence[ModelInput]) -> list[ModelOutput]:
-        outputs: dict[int, ModelOutput] = {}
-        for reference in dict.fromkeys(one.reference for one in inputs):
-            numbers = [number for number, one in enumerate(inputs) if one.reference == reference]
-            outputs.update(zip(numbers, self._generate(defect, reference, [inputs[n] for n in numbers]), strict=True))
-        return [outputs[number] for number in range(len(inputs))]
-
-    def _generate(self, defect: str, reference: int, inputs: Sequence[ModelInput]) -> list[ModelOutput]:
         config = self._config
         phrase = self._defect_prompts[defect]
-        positive = self._optimised_prompt(defect, reference)
-        reference_branch, recordings = self._reference_branch(defect, reference)
+        positive = self._optimised_prompts(defect, [one.reference for one in inputs])
+        references = self._references.for_batch([(defect, one.reference) for one in inputs])
 
         # Inputs that share a window share its latent, and so its decoding too.
         encoded: dict[bytes, Tensor] = {}
@@ -112,7 +105,7 @@ class O2MAGGenerator(WindowedGenerator):
 
         masks = [one.mask for one in inputs]
         normal_branches = [triag.Branch(path, phrase.encoded, mask) for path, mask in zip(normals, masks, strict=True)]
-        model = triag.patch(self.model, reference_branch, normal_branches, config, recordings)
+        model = triag.patch(self.model, references, normal_branches, config)
         model = dae.patch(model, masks, phrase.positions, config)
         results = sampler.redraw(
             model, starts, masks, positive, self._negative_prompt, guidance=config.guidance, progress=self.progress
@@ -162,9 +155,14 @@ class O2MAGGenerator(WindowedGenerator):
             progress=self.progress,
         )
 
-    def _invert_reference(self, defect: str, reference: int) -> tuple[triag.Branch, triag.Recordings]:
-        """The reference's branch, and the place where TriAG will keep its keys and values."""
+    def _optimised_prompts(self, defect: str, references: Sequence[int]) -> Conditioning:
+        """One conditioning with a row for each of these references."""
+        entries = [self._optimised_prompt(defect, reference)[0] for reference in references]
+        _, extras = entries[0]
+        return [[torch.cat([context for context, _ in entries]), extras]]
+
+    def _invert_reference(self, defect: str, reference: int) -> triag.Branch:
         latent = self._reference_latent(defect, reference)
         self.progress.total += self._inversion_steps
         (trajectory,) = self._invert(latent) if self._config.inverted else [self._noised(latent, 0)]
-        return triag.Branch(trajectory, self._object_prompt, self.reference(defect, reference).mask), {}
+        return triag.Branch(trajectory, self._object_prompt, self.reference(defect, reference).mask)

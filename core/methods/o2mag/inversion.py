@@ -6,7 +6,7 @@ from torch import Tensor
 from ...comfy import passes
 from ...comfy.model import Conditioning, Model, is_inpainting, require_supported, training_sigmas
 from ...comfy.prompt import Encoded
-from ...diffusion.cells import latent_region
+from ...diffusion.cells import latent_cells
 from ...errors import InputError
 from ...progress import Progress
 from .equations import ddim
@@ -65,7 +65,7 @@ def cut_paste_start(model: Model, good: Trajectory, pasted: Tensor, start: float
 
 def renoised(path: Trajectory, mask: Tensor, seed: int) -> Trajectory:
     """The trajectory with fresh noise under the mask at its start."""
-    cells = latent_region(mask, path.latents.shape[2:]).cells
+    cells = latent_cells(mask, path.latents.shape[2:])
     return ddim.renoised(path, cells, _noise(path.latents.shape[1:], seed))
 
 

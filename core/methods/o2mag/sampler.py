@@ -9,7 +9,7 @@ from ...comfy import sampling
 from ...comfy.guides import Guide, SamplerState, steering
 from ...comfy.model import Conditioning, Model
 from ...comfy.sampling import Sampler, SamplerRun
-from ...diffusion.cells import latent_region
+from ...diffusion.cells import latent_cells
 from ...errors import InputError
 from ...progress import Progress
 from .equations import ddim
@@ -25,14 +25,15 @@ def background_sampler(
     Give one background and mask for each latent of a batch, or one for all. Guides see only the first mask.
     """
     first = backgrounds[0]
-    targets = torch.stack([latent_region(mask, first.latents.shape[2:]).cells for mask in masks])
+    targets = torch.stack([latent_cells(mask, first.latents.shape[2:]) for mask in masks])
 
     def loop(run: SamplerRun, x: Tensor, sigmas: Tensor) -> Tensor:
         first.require(sigmas, x)
         if run.noise.any() and torch.allclose(run.start_latent, first.latents[:1].to(x), atol=1e-3):
             raise InputError("DDIM Invert's start latent is already noisy. Feed the sampler from DisableNoise.")
         state = SamplerState(run.unet, targets[0].to(x.device), concat=None)
-        return ddim.sample(run.denoise, x, sigmas, backgrounds, targets[:, None], steering(run, guides, state, x))
+        steer = steering(run, guides, state, x)
+        return ddim.sample(run.denoise, x, sigmas, ddim.Trajectories(backgrounds), targets[:, None], steer)
 
     return sampling.custom_sampler(loop)
 

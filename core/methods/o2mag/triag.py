@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import torch
 from torch import Tensor
 
 from ...comfy import passes, patching
@@ -12,21 +11,14 @@ from ...comfy.memory import batches_pay
 from ...comfy.model import Layer, Model, Unet, attention_layers, layer_at, layer_factors, progress_at
 from ...comfy.passes import Options
 from ...comfy.prompt import Encoded
-from ...diffusion.cells import Region, latent_region
+from ...comfy.shared_prefix import shared_prefix
+from ...diffusion.splits import Masks
 from . import dae
 from .config import O2MAGConfig
 from .equations.attention import Projections, inject
-from .equations.ddim import Trajectory
+from .equations.ddim import Trajectories, Trajectory
 from .inversion import require_text_to_image
-
-Recording = dict[Layer, Projections]
-"""What one branch injects at one step. Row 0 is the positive prompt's, and row 1, if any, the negative prompt's."""
-
-Recordings = dict[tuple[float, bool], Recording]
-"""A reference's recordings, by sigma and by whether there is a negative row. They hold for one job."""
-
-_POSITIVE_ROW = 0
-_NEGATIVE_ROW = 1
+from .recordings import Recording, Recordings
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,14 +26,13 @@ class Branch:
     """An inverted photo with its positive prompt and its mask.
 
     The reference branch's keys are read inside its mask, and a normal branch's outside.
+    A reference with `recordings` runs only once, however many patches it is given to.
     """
 
     trajectory: Trajectory
     prompt: Encoded
     mask: Tensor
-
-    def region(self) -> Region:
-        return latent_region(self.mask, self.trajectory.latents.shape[2:])
+    recordings: Recordings | None = None
 
 
 def injected_layers(model: Model, first_layer: int) -> list[Layer]:
@@ -59,33 +50,14 @@ def injected_layers(model: Model, first_layer: int) -> list[Layer]:
     return layers[layers.index(first) :]
 
 
-def patch(
-    model: Model,
-    reference: Branch,
-    normals: Sequence[Branch],
-    config: O2MAGConfig,
-    recordings: Recordings | None = None,
-) -> Model:
+def patch(model: Model, references: Sequence[Branch], normals: Sequence[Branch], config: O2MAGConfig) -> Model:
     """Add TriAG to a model.
 
-    Give one normal branch for each latent of a batch, or one for all. Its mask is the target mask.
-    Normal branches have one prompt, and those with one trajectory share their UNet evaluations.
-    A caller that passes the same `recordings` each time runs the reference branch only once.
+    Give a reference and a normal branch for each latent of a batch, or one pair for all. The normal branch's mask is
+    the target mask. Normal branches have one prompt, and those with one trajectory share their UNet evaluations.
     """
     require_text_to_image(model)
-    late_layers = injected_layers(model, config.first_layer)
-    reference.trajectory.require(normals[0].trajectory.sigmas, normals[0].trajectory.latents)
-    wrapper = _Injection(
-        all_layers=attention_layers(model),
-        late_layers=late_layers,
-        reference=reference,
-        normals=normals,
-        defect=reference.region(),
-        targets=[normal.region() for normal in normals],
-        config=config,
-        recordings=recordings,
-    )
-    return patching.wrapped(model, "flawsmith_triag", wrapper)
+    return patching.wrapped(model, "flawsmith_triag", _Injection(model, references, normals, config))
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,43 +72,58 @@ class _SidePass:
     warm_start: bool
     options: Options
 
-    def record(self, branches: Sequence[Branch], inside: Region | None = None) -> list[Recording]:
-        """Run the branches in one batch, and keep each one's projections, or only those `inside` a region."""
-        recordings: dict[Trajectory, Recording] = {branch.trajectory: {} for branch in branches}
-        trajectories = list(recordings)
+    def record(self, trajectories: Trajectories, positive: Encoded, defect: Masks | None = None) -> Recording:
+        """Run the trajectories in one batch, and keep their projections, or only the keys and values of a `defect`."""
+        recording: Recording = {}
 
         def keep(layer: Layer, q: Tensor, k: Tensor, v: Tensor, options: Options) -> None:
-            for number, recording in enumerate(recordings.values()):
-                rows = slice(number, None, len(trajectories))
-                projections = Projections(k[rows], v[rows], q[rows] if self.warm_start else None)
-                if inside is not None:
-                    projections = projections.at(inside.split(patching.grid(options), q).inside)
-                recording[layer] = projections
+            recording[layer] = Projections(k, v, q if self.warm_start else None)
+            if defect is not None:
+                cells = defect.split((0,) * len(q), patching.grid(options), q.device).inside
+                recording[layer] = recording[layer].at(tuple(range(len(q))), cells)
 
-        device = self.sigma.device
-        prompts = [branches[0].prompt]
-        if self.negative is not None:
-            prompts.append(self.negative)
-        latents = torch.cat([trajectory.at(self.sigma_value) for trajectory in trajectories])
-        x = latents.to(device).repeat(len(prompts), 1, 1, 1)
-        stacked = Encoded.stack(prompts, len(trajectories), device)
+        prompts = [positive] if self.negative is None else [positive, self.negative]
+        latents = trajectories.at(self.sigma_value, self.sigma.device)
+        x = latents.repeat(len(prompts), 1, 1, 1)
+        stacked = Encoded.stack(prompts, len(latents), x.device)
         readers = {layer: partial(keep, layer) for layer in self.layers}
-        passes.read(self.unet, x, self.sigma[:1], stacked, self.options, kind="attn1", readers=readers)
-        return [recordings[branch.trajectory] for branch in branches]
+        with shared_prefix(self.unet, len(latents), {"transformer_options": self.options}):
+            passes.read(self.unet, x, self.sigma[:1], stacked, self.options, kind="attn1", readers=readers)
+        return recording
+
+    def record_reference(self, reference: Branch) -> Recording:
+        def record() -> Recording:
+            defect = Masks([reference.mask], reference.trajectory.grid)
+            return self.record(Trajectories([reference.trajectory]), reference.prompt, defect)
+
+        if reference.recordings is None:
+            return record()
+        return reference.recordings.get((self.sigma_value, self.negative is None), self.sigma.device, record)
 
 
-@dataclass(frozen=True, eq=False)
 class _Injection:
     """Wraps each model evaluation: it runs the side branches, and then the target with their keys and values."""
 
-    all_layers: list[Layer]
-    late_layers: list[Layer]
-    reference: Branch
-    normals: Sequence[Branch]
-    defect: Region
-    targets: list[Region]
-    config: O2MAGConfig
-    recordings: Recordings | None
+    def __init__(
+        self, model: Model, references: Sequence[Branch], normals: Sequence[Branch], config: O2MAGConfig
+    ) -> None:
+        self._all_layers = attention_layers(model)
+        self._late_layers = injected_layers(model, config.first_layer)
+        self._config = config
+        self._normal = normals[0]
+        good = self._normal.trajectory
+
+        self._references = list(dict.fromkeys(references))
+        for reference in self._references:
+            reference.trajectory.require(good.sigmas, good.latents)
+        self._defects = Masks([reference.mask for reference in self._references], good.grid)
+        self._targets = Masks([normal.mask for normal in normals], good.grid)
+        windows = list(dict.fromkeys(normal.trajectory for normal in normals))
+        self._windows = Trajectories(windows)
+
+        # For each target mask, the number of its reference and of its good window.
+        self._reference_of = [self._references.index(reference) for reference in references]
+        self._window_of = [windows.index(normal.trajectory) for normal in normals]
 
     def __call__(
         self,
@@ -148,64 +135,67 @@ class _Injection:
         model_options: Options,
     ) -> list[Tensor]:
         options = model_options["transformer_options"]
-        self.normals[0].trajectory.require(options["sample_sigmas"][:-1], x)  # the last sigma is never evaluated
-        warm_start = progress_at(unet, sigma) < self.config.warm_start
+        self._normal.trajectory.require(options["sample_sigmas"][:-1], x)  # the last sigma is never evaluated
+        warm_start = progress_at(unet, sigma) < self._config.warm_start
         side_pass = _SidePass(
             unet=unet,
             sigma=sigma,
             sigma_value=float(sigma[0]),
             negative=patching.first_prompt(conds, options, positive=False),
-            layers=self.all_layers if warm_start else self.late_layers,
+            layers=self._all_layers if warm_start else self._late_layers,
             warm_start=warm_start,
             options=passes.back_end(options, x.device),
         )
-        reference = self._record_reference(side_pass)
-        normals = side_pass.record(self.normals) if self.config.normal_branch else []
+        references = [side_pass.record_reference(reference) for reference in self._references]
+        normal = side_pass.record(self._windows, self._normal.prompt) if self._config.normal_branch else {}
 
         temperature = 1.0 if warm_start else options.get(dae.TEMPERATURE, 1.0)
         patches = {
-            layer: partial(self._attention, reference[layer], [normal[layer] for normal in normals], temperature)
+            layer: partial(self._attention, [one[layer] for one in references], normal.get(layer), temperature)
             for layer in side_pass.layers
         }
         patched = patching.with_patches(model_options, "attn1", patches, x)
-        if len(self.targets) == 1 or batches_pay(x.device):
-            return executor(unet, conds, x, sigma, patched)
         # On a CPU each latent is evaluated alone, so that its result does not depend on its batch, to the bit.
-        alone = [executor(unet, conds, x[n, None], sigma[n, None], patching.only(patched, n)) for n in range(len(x))]
-        return [torch.cat(predictions) for predictions in zip(*alone, strict=True)]
-
-    def _record_reference(self, side_pass: _SidePass) -> Recording:
-        key = side_pass.sigma_value, side_pass.negative is not None
-        if self.recordings is not None and key in self.recordings:
-            return _on_device(self.recordings[key], side_pass.sigma.device)
-        (recording,) = side_pass.record([self.reference], self.defect)
-        if self.recordings is not None:
-            self.recordings[key] = _on_device(recording, torch.device("cpu"))
-        return recording
+        if len(self._targets) > 1 and not batches_pay(x.device):
+            with shared_prefix(unet, 1, patched):
+                return patching.evaluate_alone(executor, unet, conds, x, sigma, patched)
+        with shared_prefix(unet, len(x), patched):
+            return executor(unet, conds, x, sigma, patched)
 
     def _attention(
         self,
-        reference: Projections,
-        normals: Sequence[Projections],
+        references: Sequence[Projections],
+        normal: Projections | None,
         temperature: float,
         q: Tensor,
         k: Tensor,
         v: Tensor,
         options: Options,
     ) -> Tensor:
-        rows_by_mask = patching.rows_by_mask(len(self.targets), options)
-        # Each row reads the side branches' row of the same prompt. Every mask's rows have their prompts in one order.
-        _, first_rows = rows_by_mask[0]
-        is_positive = patching.positive_rows(q, options)[first_rows]
-        matching_rows = [_POSITIVE_ROW if positive else _NEGATIVE_ROW for positive in is_positive]
-        reference = reference.take(matching_rows)
-        out = torch.empty_like(q)
-        for number, rows in rows_by_mask:
-            target = self.targets[number].split(patching.grid(options), q)
-            normal = normals[number].take(matching_rows) if normals else Projections(k[rows], v[rows])
-            out[rows] = inject(q[rows], reference, normal.at(target.outside), target, options["n_heads"], temperature)
-        return out
+        grid = patching.grid(options)
+        masks = patching.mask_numbers(q, len(self._targets), options)
+        # Each row reads the side branches' row of the same prompt: 0 for the positive, and 1 for the negative.
+        prompts = [int(not positive) for positive in patching.positive_rows(q, options)]
 
-
-def _on_device(recording: Recording, device: torch.device) -> Recording:
-    return {layer: projections.to(device) for layer, projections in recording.items()}
+        defects = tuple(self._reference_of[mask] for mask in masks)
+        used = sorted(set(defects))
+        rows_each = len(references[0].keys)
+        reference_rows = [used.index(one) * rows_each + prompt for one, prompt in zip(defects, prompts, strict=True)]
+        if normal is None:
+            normal, normal_rows = Projections(k, v), list(range(len(q)))
+        else:
+            windows = len(self._windows)
+            normal_rows = [
+                prompt * windows + self._window_of[mask] for mask, prompt in zip(masks, prompts, strict=True)
+            ]
+        return inject(
+            q,
+            self._targets.split(masks, grid, q.device),
+            options["n_heads"],
+            temperature,
+            reference=Projections.joined([references[number] for number in used]),
+            reference_rows=tuple(reference_rows),
+            defect=self._defects.split(defects, grid, q.device).inside,
+            normal=normal,
+            normal_rows=tuple(normal_rows),
+        )

@@ -12,7 +12,7 @@ from flawsmith.core.compositing.blend import paste_back
 from flawsmith.core.compositing.check import refine_mask
 from flawsmith.core.compositing.focus import Zoom, window_for, zoom_for
 from flawsmith.core.data.photos import is_grey
-from flawsmith.core.diffusion.cells import Region, touched
+from flawsmith.core.diffusion.splits import Masks, touched
 from flawsmith.core.errors import InputError
 from flawsmith.nodes import FocusOnDefect, PasteBack
 
@@ -29,9 +29,9 @@ def pasted(photo, mask, *drawing):
 def test_a_layers_cells_are_exactly_those_the_mask_touches(mask, factor):
     grid = [-(-side // factor) for side in mask.shape]
     expected = sorted({(row // factor) * grid[1] + column // factor for row, column in mask.nonzero().tolist()})
-    split = Region(mask).split(grid, mask)
-    assert split.inside.tolist() == expected
-    assert sorted(expected + split.outside.tolist()) == list(range(grid[0] * grid[1]))
+    split = Masks([mask], mask.shape).split((0,), tuple(grid), mask.device)
+    assert split.inside.index[0].tolist() == expected
+    assert sorted(expected + split.outside.index[0].tolist()) == list(range(grid[0] * grid[1]))
 
 
 @given(masks(), st.booleans())

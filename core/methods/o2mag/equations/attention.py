@@ -1,14 +1,15 @@
 """O2MAG's two changes to attention. Tensors are (batch, tokens, heads * width), as a UNet projects them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
-from ....diffusion.attention import attend
-from ....diffusion.cells import Split
+from ....diffusion.attention import attend, attend_among
+from ....diffusion.splits import Cells, Rows, Split, gather, on_device
 
 
 @dataclass(frozen=True)
@@ -19,45 +20,70 @@ class Projections:
     values: Tensor
     queries: Tensor | None = None
 
-    def at(self, cells: Tensor) -> "Projections":
-        """Keep the keys and values of these cells only. Gathering them is cheaper than masking the others."""
-        return Projections(self.keys[:, cells], self.values[:, cells], self.queries)
+    @classmethod
+    def joined(cls, branches: Sequence["Projections"]) -> "Projections":
+        """Return one batch of all the branches' rows, with their keys and values padded to one length."""
+        if len(branches) == 1:
+            return branches[0]
+        keys = pad_sequence([row for branch in branches for row in branch.keys], batch_first=True)
+        values = pad_sequence([row for branch in branches for row in branch.values], batch_first=True)
+        queries = [branch.queries for branch in branches if branch.queries is not None]
+        return cls(keys, values, torch.cat(queries) if queries else None)
+
+    @property
+    def nbytes(self) -> int:
+        return self.keys.nbytes + self.values.nbytes + (0 if self.queries is None else self.queries.nbytes)
+
+    def at(self, rows: Rows, cells: Cells) -> "Projections":
+        """Keep these rows' keys and values at these cells only. Gathering them is cheaper than masking the others."""
+        return Projections(gather(self.keys, rows, cells.index), gather(self.values, rows, cells.index), self.queries)
 
     def to(self, device: torch.device) -> "Projections":
-        return self._map(lambda tokens: tokens.to(device))
-
-    def take(self, rows: Sequence[int]) -> "Projections":
-        """Reorder or repeat the rows of the batch."""
-        if list(rows) == list(range(len(self.keys))):
-            return self
-        return self._map(lambda tokens: torch.stack([tokens[row] for row in rows]))
-
-    def _map(self, change: Callable[[Tensor], Tensor]) -> "Projections":
-        queries = None if self.queries is None else change(self.queries)
-        return Projections(change(self.keys), change(self.values), queries)
+        queries = None if self.queries is None else self.queries.to(device)
+        return Projections(self.keys.to(device), self.values.to(device), queries)
 
 
 def inject(
-    q: Tensor, reference: Projections, normal: Projections, target: Split, heads: int, temperature: float
+    q: Tensor,
+    target: Split,
+    heads: int,
+    temperature: float,
+    *,
+    reference: Projections,
+    reference_rows: Rows,
+    defect: Cells,
+    normal: Projections,
+    normal_rows: Rows,
 ) -> Tensor:
-    """Tri-branch attention, Eq. 3 to 6: target cells attend to the real defect, and all others to the good photo."""
+    """Tri-branch attention, Eq. 3 to 6: target cells attend to the real defect, and all others to the good photo.
 
-    def attend_to(branch: Projections, cells: Tensor, temperature: float) -> Tensor:
-        queries = q if branch.queries is None else branch.queries
-        return attend(queries[:, cells], branch.keys, branch.values, heads, temperature=temperature)
+    Each row of `q` reads its own row of each branch. `reference` holds only the keys and values of the `defect`.
+    """
 
-    out = torch.empty_like(q)
-    if len(target.inside):
-        out[:, target.inside] = attend_to(reference, target.inside, temperature)
-    if len(target.outside):
-        out[:, target.outside] = attend_to(normal, target.outside, 1.0)
-    return out
+    def queries_at(cells: Cells, branch: Projections, rows: Rows) -> Tensor:
+        if branch.queries is None:
+            return gather(q, tuple(range(len(q))), cells.index)
+        return gather(branch.queries, rows, cells.index)
+
+    inside = queries_at(target.inside, reference, reference_rows)
+    if inside.numel():
+        chosen = on_device(reference_rows, q.device)
+        keys, values = reference.keys.index_select(0, chosen), reference.values.index_select(0, chosen)
+        inside = attend_among(inside, keys, values, heads, defect.real, temperature=temperature)
+    outside = queries_at(target.outside, normal, normal_rows)
+    if outside.numel():
+        good = normal.at(normal_rows, target.outside)
+        outside = attend_among(outside, good.keys, good.values, heads, target.outside.real)
+    return target.merge(inside, outside)
 
 
-def boost(q: Tensor, k: Tensor, v: Tensor, heads: int, is_defect_token: Tensor, factor: float) -> Tensor:
+def boost(
+    q: Tensor, k: Tensor, v: Tensor, heads: int, is_boosted: Tensor, is_defect_token: Tensor, factor: float
+) -> Tensor:
     """DAE's cross-attention, Eq. 10: the defect tokens' probabilities are multiplied by `factor` and renormalised.
 
-    That equals adding ln(factor) to their logits, which fused attention can do.
+    That equals adding ln(factor) to their logits, which fused attention can do. `is_boosted` is (batch, tokens).
     """
     bias = (is_defect_token * math.log(factor)).to(q)
-    return attend(q, k, v, heads, bias=bias.view(1, 1, 1, -1))
+    boosted = attend(q, k, v, heads, bias=bias.view(1, 1, 1, -1))
+    return torch.where(is_boosted[..., None], boosted, attend(q, k, v, heads))

@@ -35,13 +35,10 @@ class Trajectory:
         """The image's own latent, as a batch of one."""
         return self.latents[-1:] * c_in(self.sigmas[-1])
 
-    def at(self, sigma: float) -> Tensor:
-        """The latent at a stored sigma. Between two, where second-order samplers look, it is interpolated."""
-        below = int((self.sigmas > sigma).sum().clamp(1, len(self.sigmas) - 1))
-        above = below - 1
-        sigma_above, sigma_below = self.sigmas[above : below + 1].tolist()
-        weight = (sigma - sigma_below) / (sigma_above - sigma_below)
-        return self.latents[below].lerp(self.latents[above], min(max(weight, 0), 1))[None]
+    @property
+    def grid(self) -> torch.Size:
+        """The latents' height and width."""
+        return self.latents.shape[2:]
 
     def require(self, sigmas: Tensor, x: Tensor) -> None:
         """Refuse a sampling run of another size, or with sigmas that this trajectory lacks."""
@@ -59,6 +56,26 @@ class Trajectory:
                 "trajectory lacks. Give every DDIM Invert the same steps, and sample with its sigmas "
                 "(in a KSampler: the ddim_uniform scheduler and the same steps, which must divide 1000)."
             )
+
+
+class Trajectories:
+    """A batch of trajectories that have the same sigmas. They move to a device once, and not at every step."""
+
+    def __init__(self, paths: Sequence[Trajectory]) -> None:
+        self.sigmas = paths[0].sigmas
+        self._latents = torch.stack([path.latents for path in paths], dim=1)
+
+    def __len__(self) -> int:
+        return self._latents.shape[1]
+
+    def at(self, sigma: float, device: torch.device) -> Tensor:
+        """The latents at a stored sigma. Between two, where second-order samplers look, they are interpolated."""
+        self._latents = self._latents.to(device)
+        sigmas = self.sigmas.tolist()
+        below = min(max(sum(stored > sigma for stored in sigmas), 1), len(sigmas) - 1)
+        above = below - 1
+        weight = (sigma - sigmas[below]) / (sigmas[above] - sigmas[below])
+        return self._latents[below].lerp(self._latents[above], min(max(weight, 0), 1))
 
 
 def invert(denoise: Denoiser, latents: Tensor, sigmas: Tensor) -> list[Trajectory]:
@@ -95,7 +112,7 @@ def renoised(path: Trajectory, cells: Tensor, noise: Tensor) -> Trajectory:
 
 
 def sample(
-    denoise: Denoiser, x: Tensor, sigmas: Tensor, backgrounds: Sequence[Trajectory], target: Tensor, steer: Steer
+    denoise: Denoiser, x: Tensor, sigmas: Tensor, backgrounds: Trajectories, target: Tensor, steer: Steer
 ) -> Tensor:
     """DDIM sampling. After each step, the cells outside `target` are put back on their background's trajectory."""
     target = target.to(x.device)
@@ -104,8 +121,8 @@ def sample(
         x = steer(x, sigma, sigma_next)
         denoised = denoise(x, sigma)
         x = denoised.lerp(x, sigma_next / sigma)
-        background = torch.cat([path.at(sigma_values[step + 1]) for path in backgrounds])
+        background = backgrounds.at(sigma_values[step + 1], x.device)
         x = torch.where(target, x, background.to(x))
     # A run that stops early hands x on to the next sampler as it is.
-    reached_clean = torch.isclose(sigmas[-1].cpu(), backgrounds[0].sigmas[-1], rtol=_SAME_SIGMA)
+    reached_clean = torch.isclose(sigmas[-1].cpu(), backgrounds.sigmas[-1], rtol=_SAME_SIGMA)
     return require_finite(x * c_in(sigmas[-1]) if reached_clean else x)

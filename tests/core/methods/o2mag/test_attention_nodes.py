@@ -14,6 +14,7 @@ from flawsmith.core.comfy.prompt import word_positions
 from flawsmith.core.diffusion.attention import attend
 from flawsmith.core.diffusion.schedule import c_in
 from flawsmith.core.errors import InputError
+from flawsmith.core.methods.o2mag.equations.ddim import Trajectories
 from flawsmith.tools.benchmarks import literal
 
 CLOSE = 1e-3
@@ -118,8 +119,12 @@ def test_injection_acts_under_samplers_that_look_between_levels(case, patched, n
 
 def test_a_trajectory_is_linear_between_its_levels(case):
     trajectory = case.normal[0]
-    assert torch.equal(trajectory.at(float(trajectory.sigmas[3]))[0], trajectory.latents[3])
-    torch.testing.assert_close(trajectory.at(float(trajectory.sigmas[3:5].mean()))[0], trajectory.latents[3:5].mean(0))
+    stored, between = (
+        Trajectories([trajectory]).at(float(sigmas.mean()), torch.device("cpu"))[0]
+        for sigmas in (trajectory.sigmas[3:4], trajectory.sigmas[3:5])
+    )
+    assert torch.equal(stored, trajectory.latents[3])
+    torch.testing.assert_close(between, trajectory.latents[3:5].mean(0))
 
 
 @pytest.mark.parametrize("name", ["ddim", "heun", "dpmpp_2m"])

@@ -66,7 +66,7 @@ def test_every_stored_step(case, model):
     reference = triag.Branch(trajectory(case.reference_at), encoded(case.reference_cond), case.reference_mask > 0.5)
     normal = triag.Branch(trajectory(case.normal_at), encoded(case.normal_cond), case.target_mask > 0.5)
     patched = dae.patch(
-        triag.patch(model, reference, [normal], PAPER), [normal.mask], case.defect_tokens.tolist(), PAPER
+        triag.patch(model, [reference], [normal], PAPER), [normal.mask], case.defect_tokens.tolist(), PAPER
     )
     predictions = []
 

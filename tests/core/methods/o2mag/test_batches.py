@@ -24,14 +24,8 @@ from flawsmith.core.pipeline.job import Job, JobSettings
 from flawsmith.core.progress import Progress
 
 SIZE = 64, 64
-WAITS = {
-    "_local_scalar_dense",
-    "item",
-    "is_nonzero",
-    "nonzero",
-    "equal",
-    "lift_fresh",
-}  # the last is copied to a device
+# Each of these reads from the device, or makes a tensor that is then copied to it.
+WAITS = {"_local_scalar_dense", "item", "is_nonzero", "nonzero", "equal", "lift_fresh"}
 
 
 @pytest.fixture
@@ -53,12 +47,10 @@ def make(sandbox, monkeypatch):
     return start
 
 
-def windows(count, references=2):
+def windows(count):
     """Masks of different sizes, on half as many windows."""
     return [
-        ModelInput(
-            speckle(SIZE, 10 + n // 2, spread=0.6), box(SIZE, 4, 2 * n, 8 + 2 * n, 20), n, reference=n % references
-        )
+        ModelInput(speckle(SIZE, 10 + n // 2, spread=0.6), box(SIZE, 4, 2 * n, 8 + 2 * n, 20), n, reference=n % 2)
         for n in range(count)
     ]
 
@@ -91,19 +83,19 @@ def test_a_steps_operations_and_waits_do_not_grow_with_the_batch(make, monkeypat
     monkeypatch.setattr(triag, "batches_pay", lambda _: True)
     counter = Operations()
     progress = Progress(show=lambda *_: counter.steps.append(Counter()))
-    generator = make(progress, warm_start=0.6, boost_start=0.0, boost_end=1.0)
+    generator = make(progress, warm_start=0.6, boost_start=0.0, boost_end=1.0, inverted=False)
     generator.generate("crack", windows(2))
 
-    def steps(count):
+    def steps(copies):
         """The second step, which is in the warm start, and the last. The first splits the masks."""
         with counter:
-            generator.generate("crack", windows(count))
+            generator.generate("crack", windows(4) * copies)
         return counter.steps[-4], counter.steps[-2]
 
-    for few, many in zip(steps(4), steps(16), strict=True):
+    for few, many in zip(steps(1), steps(4), strict=True):
         assert few["scaled_dot_product_attention"] > 0
-        assert many.total() <= few.total()
-        assert sum(many[name] for name in WAITS) <= min(sum(few[name] for name in WAITS), 24)
+        assert many == few
+        assert sum(many[name] for name in WAITS) <= 24
 
 
 @pytest.mark.parametrize(("spare", "copies_each_step"), [(2**30, False), (0, True)])

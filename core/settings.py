@@ -5,7 +5,7 @@ Widgets, command-line flags, the manifest and the reference pages are all derive
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.fields import FieldInfo
@@ -14,8 +14,6 @@ from .errors import InputError
 
 MAX_SEED = 2**64 - 1
 FRACTION_HELP = "It is a fraction of the noise schedule: 0 is pure noise, and 1 is the clean image."
-
-AnySettings = TypeVar("AnySettings", bound="Settings")
 
 
 def setting(
@@ -100,7 +98,7 @@ class Settings(BaseModel):
                 options.append(_option(key, value, field))
         return {option.name: option for option in options}
 
-    def changed(self: AnySettings, **values: Any) -> AnySettings:
+    def changed(self, **values: Any) -> Self:
         """A copy with other values for some options. Use it for users' values, as its errors are written for users."""
         options = self.options()
         record = self.record()
@@ -117,7 +115,7 @@ class Settings(BaseModel):
         except ValidationError as error:
             raise InputError(_explanation(error, options)) from None
 
-    def taking(self: AnySettings, values: Mapping[str, Any]) -> AnySettings:
+    def taking(self, values: Mapping[str, Any]) -> Self:
         """Like `changed`, but it picks its own options out of `values` and leaves the rest."""
         options = self.options()
         return self.changed(**{name: value for name, value in values.items() if name in options})
@@ -133,7 +131,7 @@ class Settings(BaseModel):
         return self.model_dump(by_alias=True)
 
     @classmethod
-    def from_record(cls: type[AnySettings], record: Mapping[str, Any]) -> AnySettings:
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
         """Read the settings back from a manifest line, which also holds other keys."""
         keys = {field.alias or attribute for attribute, field in cls.model_fields.items()}
         return cls.model_validate({key: value for key, value in record.items() if key in keys})

@@ -24,7 +24,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.12"
+          python-version-file: .python-version
       - name: Get ComfyUI's newest release
         if: matrix.comfyui == 'newest'
         env:
@@ -50,7 +50,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.12"
+          python-version-file: .python-version
       - name: Make a dataset with no model, and one with the sandbox model
         run: |
           python run.py generate --dataset core/assets/samples --method paste --count 2 --format yolo --out output/paste

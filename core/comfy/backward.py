@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import TypeVar
 
 import comfy.model_management
 import torch
@@ -10,8 +9,6 @@ import torch
 from . import footprint, memory
 from .model import Model
 from .recomputing import recomputing
-
-Result = TypeVar("Result")
 
 
 class BackwardPasses:
@@ -50,7 +47,7 @@ class BackwardPasses:
         self.rows = min(max(fitting, 1), rows)
         self.recomputes = fitting < 1
 
-    def run(self, work: Callable[[], Result]) -> Result:
+    def run[Result](self, work: Callable[[], Result]) -> Result:
         """Do work that takes gradients, at most `rows` at a time. It may be started again, so it must draw no noise."""
 
         def attempt() -> Result:

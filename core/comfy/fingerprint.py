@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from comfy.model_patcher import ModelPatcher
 from torch import Tensor
 
 from .encoders import encoders
@@ -85,7 +86,7 @@ def _leaves(value: Any, depth: int) -> Iterator[_Weight | Tensor | str]:
         yield value
     elif value is None or isinstance(value, str | bytes | int | float):
         yield repr(value)
-    elif not depth or isinstance(value, torch.nn.Module | Model | ModuleType | type):
+    elif not depth or isinstance(value, torch.nn.Module | ModelPatcher | ModuleType | type):
         yield type(value).__name__
     elif isinstance(value, Mapping):
         yield from _leaves(sorted(value.items(), key=lambda item: str(item[0])), depth - 1)

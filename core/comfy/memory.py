@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
 import comfy.model_management
 import torch
@@ -22,9 +21,6 @@ _OUT_OF_MEMORY = re.compile(
     re.IGNORECASE,
 )
 
-Task = TypeVar("Task")
-Result = TypeVar("Result")
-
 
 class NoMemoryError(InputError):
     """Work ran out of memory even in its smallest form."""
@@ -42,7 +38,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(str(error)))
 
 
-def shrinking(work: Callable[[], Result], shrink: Callable[[], bool]) -> Result:
+def shrinking[Result](work: Callable[[], Result], shrink: Callable[[], bool]) -> Result:
     """Do the work. Each time that it runs out of memory, call `shrink` and start again, until that returns False."""
     while True:
         try:
@@ -112,7 +108,7 @@ class Batcher:
         self.size = min(max(fitting, 1), MAX_BATCH)
         self._reserve = Reserve()
 
-    def map(self, work: Callable[[Sequence[Task]], list[Result]], tasks: Sequence[Task]) -> list[Result]:
+    def map[Task, Result](self, work: Callable[[Sequence[Task]], list[Result]], tasks: Sequence[Task]) -> list[Result]:
         """Return one result for each task, in order."""
         results: list[Result] = []
 

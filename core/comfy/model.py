@@ -1,7 +1,7 @@
 """What Flawsmith reads from a connected model: its layers, its window size and its noise schedule."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import comfy.model_sampling
 import comfy.sd
@@ -13,14 +13,14 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 
-Model: TypeAlias = ModelPatcher
+type Model = ModelPatcher
 """What a MODEL socket carries: a network with its patches, which may not be loaded."""
 
-Unet: TypeAlias = BaseModel
+type Unet = BaseModel
 """The network inside a `Model`, with its noise schedule."""
 
-Clip: TypeAlias = comfy.sd.CLIP
-Vae: TypeAlias = comfy.sd.VAE
+type Clip = comfy.sd.CLIP
+type Vae = comfy.sd.VAE
 Conditioning = list[list[Any]]
 
 Layer = tuple[str, int, int]

@@ -1,7 +1,7 @@
 """Turning a sampling loop into a ComfyUI SAMPLER, and running one outside a graph."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import comfy.conds
 import comfy.sample
@@ -15,7 +15,7 @@ from .backward import BackwardPasses
 from .model import Conditioning, Model, Unet, Vae
 from .passes import Options
 
-Sampler: TypeAlias = comfy.samplers.KSAMPLER
+type Sampler = comfy.samplers.KSAMPLER
 Callback = Callable[..., None] | None
 
 
@@ -65,7 +65,7 @@ def custom_sampler(loop: Callable[[SamplerRun, Tensor, Tensor], Tensor]) -> Samp
     def run(denoiser: Any, x: Tensor, sigmas: Tensor, extra_args: Options, callback: Callback, **_: Any) -> Tensor:
         return loop(SamplerRun(denoiser, extra_args, callback), x, sigmas)
 
-    return Sampler(run)
+    return comfy.samplers.KSAMPLER(run)
 
 
 def sample(

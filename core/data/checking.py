@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -16,8 +15,6 @@ from .labels import records
 from .masks import EmptyMaskError
 from .photos import Photo
 from .sets import DefectSet, GoodPhoto, MaskFile, RealDefect, digest, first_few, require_defect
-
-Picture = TypeVar("Picture", RealDefect, GoodPhoto)
 
 _READERS = 4
 _NOT_EXPORTED = "Not exported for training:"
@@ -76,7 +73,7 @@ def _at_one_scale(inputs: DefectSet) -> DefectSet:
     """A dark photo from a 16-bit camera looks like a 12-bit one, until it is seen beside the others."""
     white = inputs.white
 
-    def scaled(photos: Sequence[Picture]) -> list[Picture]:
+    def scaled[Picture: (RealDefect, GoodPhoto)](photos: Sequence[Picture]) -> list[Picture]:
         return [photo.at_scale(white) if 255 < photo.white < white else photo for photo in photos]
 
     defects = {kind: scaled(found) for kind, found in inputs.defects.items()}
@@ -109,10 +106,7 @@ def _not_exported(set_aside: _ByType, references: _ByType) -> list[str]:
     ]
 
 
-Item = TypeVar("Item")
-
-
-def _check_all(check: Callable[[Item], Item], items: Sequence[Item]) -> tuple[list[Item], list[InputError]]:
+def _check_all[Item](check: Callable[[Item], Item], items: Sequence[Item]) -> tuple[list[Item], list[InputError]]:
     """Check the items in parallel. Return those that passed and the others' errors, both in the items' order."""
 
     def attempt(item: Item) -> Item | InputError:
@@ -154,7 +148,7 @@ def _stamp(file: Path | None) -> object:
     return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
-def _described(source: Picture, photo: Photo, stamp: object) -> Picture:
+def _described[Picture: (RealDefect, GoodPhoto)](source: Picture, photo: Photo, stamp: object) -> Picture:
     """Fill in what is known of a photo that has been read. From now on, reading other pixels is an error."""
     known = digest(photo.array)
 

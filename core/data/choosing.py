@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from ..errors import InputError
 from .collection import MASKS, Collection, OwnPhoto, numbered_classes
@@ -22,10 +21,8 @@ ENOUGH_GOOD = 10
 _NO_DEFECT = ("good", "ok", "normal", "background")  # classes of an export that no one wants more of
 _SIDE_NAMES = {TRAIN: "training", VAL: "validation", TEST: "test"}
 
-Item = TypeVar("Item")
 
-
-def _spread(items: Sequence[Item], most: int) -> list[Item]:
+def _spread[Item](items: Sequence[Item], most: int) -> list[Item]:
     """Keep up to `most` of the items, evenly spread, since neighbours by name are often alike."""
     count = min(most, len(items))
     return [items[number * len(items) // count] for number in range(count)]

@@ -10,7 +10,6 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 from shutil import rmtree
-from typing import TypeVar
 
 from filelock import FileLock
 
@@ -21,10 +20,8 @@ WORK = ".flawsmith"
 _PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 6.0)  # seconds
 _LOCK_SECONDS = 2.0
 
-Result = TypeVar("Result")
 
-
-def patiently(change: Callable[[], Result]) -> Result:
+def patiently[Result](change: Callable[[], Result]) -> Result:
     """Rename, open or remove a file, and try again for about ten seconds if that is refused.
 
     Windows refuses while any other program has the file open, as a virus scanner does with each new one.

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -21,7 +21,6 @@ from ..placement.pieces import pieces
 
 MAX_EXAMPLES = 4000  # of each kind of training image: they are held in memory
 
-Item = TypeVar("Item")
 TypedBox = tuple[str, Box]
 
 
@@ -166,7 +165,7 @@ def ignoring(examples: Iterable[Example], kinds: Collection[str]) -> list[Exampl
     return [example.without(kinds) for example in examples if not example.labels or example.labels.keys() - kinds]
 
 
-def subset(items: Sequence[Item], most: int = MAX_EXAMPLES) -> list[Item]:
+def subset[Item](items: Sequence[Item], most: int = MAX_EXAMPLES) -> list[Item]:
     """Keep up to `most` of the items, chosen at random but always the same, in their order."""
     order = torch.randperm(len(items), generator=torch.Generator().manual_seed(0))[:most]
     return [items[number] for number in sorted(order.tolist())]

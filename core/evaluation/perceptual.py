@@ -67,7 +67,7 @@ def _type_accuracy(
         optimiser = torch.optim.AdamW(network.parameters())
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-3, total_steps=steps + 1)
         for _ in range(steps):
-            batch = [made[number] for number in rng.integers(len(made), size=_BATCH)]
+            batch = [made[number] for number in rng.integers(len(made), size=_BATCH).tolist()]
             turned = [_close_up(example).rot90(int(rng.integers(4)), (1, 2)) for example in batch]
             targets = torch.tensor([types.index(example.defect) for example in batch], device=device)
             optimiser.zero_grad()

@@ -124,8 +124,8 @@ def _image_counts(photos: Sequence[Example], logits: Sequence[Tensor]) -> Counts
     peaks = np.array([float(values.flatten().topk(min(_PEAK, values.numel())).values.mean()) for values in logits])
     _, ranks = np.unique(peaks, return_inverse=True)  # which keep close scores in bins of their own
     flawed = np.array([bool(photo.labels) for photo in photos])
-    bins = Bins(ranks.max(), 0)
-    return Counts.of([(bins.count(ranks[flawed] * 1.0), bins.count(ranks[~flawed] * 1.0), flawed.sum())])
+    bins = Bins(int(ranks.max()), 0)
+    return Counts.of([(bins.count(ranks[flawed] * 1.0), bins.count(ranks[~flawed] * 1.0), int(flawed.sum()))])
 
 
 def _ranking(prefix: str, counts: Counts) -> dict[str, float]:

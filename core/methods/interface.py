@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from torch import Tensor
 
@@ -27,8 +27,6 @@ PAPER = "paper"
 
 AUTO = "auto"
 """Stands for the preset that the model's loader asks for, or else `PAPER`."""
-
-Config = TypeVar("Config", bound=Settings)
 
 
 class ModelKind(Enum):
@@ -124,7 +122,7 @@ class Generator(ABC):
 
 
 @dataclass(frozen=True)
-class Method(ABC, Generic[Config]):
+class Method[Config: Settings](ABC):
     """A way of drawing defects, with its settings."""
 
     config: Config

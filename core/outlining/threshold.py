@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import ndimage
 
 from .crop import Crop, Values
@@ -57,7 +58,7 @@ def _colour_evidence(crop: Crop, smooth: Values, centre: Values, surface: Values
     shape = (_BINS,) * 3
     bins = np.ravel_multi_index(digits, shape)
 
-    def density(where: Values, weights: Values) -> Values:
+    def density(where: NDArray[np.intp], weights: Values) -> Values:
         counts = np.bincount(where.ravel(), weights.ravel() / weights.sum(), _BINS**3)
         return ndimage.gaussian_filter(counts.reshape(shape), 0.6).ravel()[bins[crop.box]]
 

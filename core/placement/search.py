@@ -133,7 +133,7 @@ class Search:
             angles = torch.from_numpy(self._upright(shape) + turns).float()
             probes = turned(shape.shaped(self.outline.probes), angles)
             # The last probe is laid on a spot, since a ring's or an arc's centre need not be in the region.
-            centres = spots[rng.integers(len(spots), size=_REGION_POSES)] + 0.5 - probes[:, -1]
+            centres = spots[rng.integers(len(spots), size=_REGION_POSES).tolist()] + 0.5 - probes[:, -1]
             fitting = _all_inside(allowed, probes + centres[:, None]).nonzero()[:, 0]
             for number in fitting[: _REGION_DRAWS * (1 + 4 * len(self.taken))].tolist():
                 warp = replace(shape, angle=float(angles[number]), centre=centres[number])

@@ -29,7 +29,7 @@ class KeptReferences:
         """Return a branch for each key, and give the device's memory to these alone."""
         used = dict.fromkeys(keys)
         for key in used:
-            self._recordings[key] = self._recordings.pop(key, None) or Recordings()
+            self._recordings[key] = self._recordings.pop(key, Recordings())
         for key in [key for key in self._recordings if key not in used]:
             self._recordings[key].allow(0)
             if self._holds_too_much():

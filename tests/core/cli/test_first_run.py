@@ -161,3 +161,15 @@ def test_run_py_installs_that_pytorch_first_and_keeps_one_that_has_cuda(tmp_path
         run.prepare("generate")
     steps = [("uninstall", "--yes", "--quiet"), ("install", "--index-url", "INDEX")] * (not has_cuda)
     assert [call[:3] for call in calls] == [*steps, ("install", "-r", tmp_path / "requirements.txt")]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the stand-in for another Python is a link")
+def test_run_py_turns_to_a_python_that_the_libraries_have_builds_for(tmp_path, monkeypatch):
+    assert run.suitable_python() == [sys.executable]
+    (tmp_path / "version").write_text("3.0")
+    monkeypatch.setattr(run, "NEWEST_PYTHON_FILE", tmp_path / "version")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(SystemExit, match=r"need Python 3\.0"):
+        run.suitable_python()
+    (tmp_path / "python3.0").symlink_to(sys.executable)
+    assert run.suitable_python() == ["python3.0"]

@@ -15,7 +15,9 @@ def _load():
     from huggingface_hub import hf_hub_download
 
     file = hf_hub_download("stabilityai/sd-vae-ft-mse", "diffusion_pytorch_model.safetensors")
-    return comfy.sd.VAE(sd=comfy.utils.load_torch_file(file), dtype=torch.bfloat16)
+    # A CPU without instructions for bf16 takes many times as long in it.
+    quick = torch.cuda.is_available() or torch.cpu._is_avx512_bf16_supported()
+    return comfy.sd.VAE(sd=comfy.utils.load_torch_file(file), dtype=torch.bfloat16 if quick else torch.float32)
 
 
 def autoencode(folder, pixels):

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
 import comfy.model_management
 import torch
@@ -22,9 +21,6 @@ _OUT_OF_MEMORY = re.compile(
     re.IGNORECASE,
 )
 
-Task = TypeVar("Task")
-Result = TypeVar("Result")
-
 
 class NoMemoryError(InputError):
     """Work ran out of memory even in its smallest form."""
@@ -42,7 +38,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(str(error)))
 
 
-def shrinking(work: Callable[[], Result], shrink: Callable[[], bool]) -> Result:
+def shrinking[Result](work: Callable[[], Result], shrink: Callable[[], bool]) -> Result:
     """Do the work. Each time that it runs out of memory, call `shrink` and start again, until that returns False."""
     while True:
         try:
@@ -92,6 +88,11 @@ def spare(model: Model) -> float:
     return free - still_to_load - comfy.model_management.extra_reserved_memory()
 
 
+def main_memory() -> int:
+    """Return the bytes of main memory that the machine has in all."""
+    return comfy.model_management.get_total_memory(torch.device("cpu"))
+
+
 def batches_pay(device: torch.device) -> bool:
     """Return whether to batch on this device. A CPU gains little, and without batches its results repeat to the bit."""
     return device.type != "cpu"
@@ -102,10 +103,12 @@ class Batcher:
 
     def __init__(self, model: Model, latent_side: int) -> None:
         per_sample = footprint.of(model.model, (latent_side, latent_side)).sample
-        self.size = min(max(int(spare(model) / per_sample), 1), MAX_BATCH)
+        # Where batches do not pay, the UNet takes one latent at a time, and a batch only shares work.
+        fitting = int(spare(model) / per_sample) if batches_pay(model.load_device) else MAX_BATCH
+        self.size = min(max(fitting, 1), MAX_BATCH)
         self._reserve = Reserve()
 
-    def map(self, work: Callable[[Sequence[Task]], list[Result]], tasks: Sequence[Task]) -> list[Result]:
+    def map[Task, Result](self, work: Callable[[Sequence[Task]], list[Result]], tasks: Sequence[Task]) -> list[Result]:
         """Return one result for each task, in order."""
         results: list[Result] = []
 

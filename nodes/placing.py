@@ -58,7 +58,7 @@ class PlaceDefects(io.ComfyNode):
                     tooltip="Where defects may go, on every good photo or on each. It overrides where.",
                 ),
                 io.Mask.Input("masks", optional=True, tooltip="Your own, for the shapes masks and moved_masks."),
-                *widgets.optional_widgets(Placement(), "max_turn", "min_per_image", "mix_types"),
+                *widgets.optional_widgets(Placement(), "max_turn", "min_per_image", "mix_types", "per_window"),
             ],
             outputs=[
                 sockets.set_output(),

@@ -22,7 +22,10 @@ MAX_ZOOM = 4
 """The most window pixels for each photo pixel. More gains little, and smooths the latent (docs/methods.md)."""
 
 _DEFECT_SHARE = 0.08  # of the window's area, where the other limits allow it
+_BORDER = 1 / 16  # of a window's side
 _GRID = 4  # window positions per window side
+_RUNG = math.sqrt(2)  # the ratio between the spans of two neighbouring zooms that references may share
+_LEEWAY = 1.5  # a shared window is this many times as wide as its reference is long, where the photo allows it
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,16 @@ class Window:
     def box(self) -> Box:
         """The part of the photo that the window covers."""
         return self.overlap()[0]
+
+    @property
+    def inner_box(self) -> Box:
+        """That part without a border, in which a defect would lack surroundings. The photo's own edges need none."""
+        border = round(_BORDER * self.height)
+        rows, columns = (
+            slice(side.start + border if side.start else 0, side.stop - border if side.stop < end else end)
+            for side, end in zip(self.box, self.photo_size, strict=True)
+        )
+        return rows, columns
 
     def alone(self) -> "Window":
         """Return the same window on a photo that is cut down to `box`, which spares work on the rest of a large one."""
@@ -134,11 +147,40 @@ def zoom_for(mask: Tensor, side: int, cell: int, *, focus: bool = True, factor: 
         return frame_zoom(mask.shape, side, cell)
     if factor:
         return Zoom((side, side), round(side / factor))
+    wanted_span = min(_span_by_area(mask), height, width)
+    return Zoom((side, side), math.ceil(max(wanted_span, _span_to_fit(mask), _least_span(side, cell))))
+
+
+def shared_zoom_for(mask: Tensor, side: int, cell: int, *, focus: bool = True) -> Zoom:
+    """Choose a reference's zoom from a short ladder, so that references of about one size can share windows.
+
+    The span is the rung nearest to the one that `zoom_for` wants, or the first that is long enough.
+    A long defect gets leeway to move in its window. The window grows no wider than it needs to show the whole photo.
+    """
+    if not focus:
+        return frame_zoom(mask.shape, side, cell)
+    least, needed = _least_span(side, cell), _span_to_fit(mask)
+    wanted = min(max(_span_by_area(mask), _LEEWAY * _length(mask)), *mask.shape)
+    rung = max(round(math.log(wanted / least, _RUNG)), math.ceil(math.log(needed / least, _RUNG)), 0)
+    widest = min(mask.shape) if needed <= min(mask.shape) else max(mask.shape)
+    return Zoom((side, side), round(max(min(least * _RUNG**rung, widest), least)))
+
+
+def _length(mask: Tensor) -> float:
     top, left, bottom, right = bounds(mask)
-    wanted_span = min(math.sqrt(int(mask.count_nonzero()) / _DEFECT_SHARE), height, width)
-    span_to_fit = MAX_GROWTH * math.hypot(bottom - top, right - left) + 4
-    least_span = side / min(cell, MAX_ZOOM)
-    return Zoom((side, side), math.ceil(max(wanted_span, span_to_fit, least_span)))
+    return math.hypot(bottom - top, right - left)
+
+
+def _span_by_area(mask: Tensor) -> float:
+    return math.sqrt(int(mask.count_nonzero()) / _DEFECT_SHARE)
+
+
+def _span_to_fit(mask: Tensor) -> float:
+    return MAX_GROWTH * _length(mask) + 4
+
+
+def _least_span(side: int, cell: int) -> float:
+    return side / min(cell, MAX_ZOOM)
 
 
 def window_for(mask: Tensor, zoom: Zoom) -> Window:

@@ -15,6 +15,7 @@ from torch import Tensor
 from ..data.photos import Box, Photo
 from ..data.sets import DefectSet
 from ..errors import InputError
+from ..placement.groups import Framing
 from ..placement.search import TargetMask
 from ..progress import Progress
 from ..settings import Settings
@@ -48,13 +49,17 @@ class MaskKind(Enum):
 
 @dataclass(frozen=True)
 class Setup:
-    """What a generator is told about its job. `object` is a word for the part, and `focus` zooms in on the defect."""
+    """What a generator is told about its job. `object` is a word for the part, and `focus` zooms in on the defect.
+
+    `shared_windows` says that samples are to be placed in groups that share a window.
+    """
 
     inputs: DefectSet
     object: str
     focus: bool
     checkpoint: "Checkpoint | None"
     progress: Progress
+    shared_windows: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +67,7 @@ class Request:
     """One defect to draw: real defect number `reference` of the type `defect`, in a target mask on a good photo.
 
     `repeat` says that the job may have had this photo and mask before, so the result has to vary with the seed.
+    `anchor` is the box of another target on this photo, whose window this one shares.
     """
 
     defect: str
@@ -70,6 +76,7 @@ class Request:
     target: TargetMask
     seed: int
     repeat: bool
+    anchor: Box | None = None
 
 
 class MethodOutput(NamedTuple):
@@ -97,6 +104,9 @@ class Generator(ABC):
 
     mixes_regions = False
     """Whether a batch may hold requests for different regions. If not, only those that share work are batched."""
+
+    framing: Framing | None = None
+    """What the planner has to know of the windows, if samples are to share them."""
 
     @property
     def batch_size(self) -> int:
@@ -151,6 +161,11 @@ class Method(ABC, Generic[Config]):
     @abstractmethod
     def start(self, setup: Setup) -> Generator:
         """Check the model and the words, and return a generator. The long work waits for its `prepare`."""
+
+    @property
+    def gains_from_shared_windows(self) -> bool:
+        """Whether much of a sample's work depends only on the good photo's window, and is done once for a batch."""
+        return False
 
     @classmethod
     def defaults(cls) -> Settings:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from torch import Tensor
@@ -13,9 +13,10 @@ from ..comfy.memory import Batcher
 from ..comfy.model import Model, Vae, cell_side, is_inpainting, window_side
 from ..compositing.cut_paste import SourcePatch
 from ..compositing.cutout import Cutout, ModelInput, ModelOutput, target_window
-from ..compositing.focus import Window, window_for, zoom_for
+from ..compositing.focus import Window, Zoom, shared_zoom_for, window_for, zoom_for
 from ..data.photos import Box, Photo
 from ..data.sets import require_defect
+from ..placement.groups import TEAM_SIZE
 from ..placement.search import TargetMask
 from .interface import Generator, MethodOutput, Request, Setup
 
@@ -23,24 +24,49 @@ _KEPT_REFERENCES = 8
 
 
 class Reference:
-    """A real defect as the model sees it: `pixels` and `mask` are the window round it."""
+    """A real defect as the model sees it: `pixels` and `mask` are the window round it.
 
-    def __init__(self, model: Model, vae: Vae, photo: Photo, mask: Tensor, *, focus: bool) -> None:
+    If it is `shared`, its zoom is one that other references have too.
+    """
+
+    def __init__(
+        self, model: Model, vae: Vae, photo: Photo, mask: Tensor, *, focus: bool, shared: bool = False
+    ) -> None:
         require_defect(mask, "The defect's mask")
-        self.zoom = zoom_for(mask, window_side(model, vae), cell_side(vae), focus=focus)
+        choose = shared_zoom_for if shared else zoom_for
+        self.zoom = choose(mask, window_side(model, vae), cell_side(vae), focus=focus)
         window = window_for(mask, self.zoom)
         self.pixels = window.alone().crop(photo.pixels(window.box))
         self.mask = window.crop_mask(mask)
         self.patch = SourcePatch(photo, mask)
 
-    def window(self, photo: Photo, target: TargetMask) -> Window:
-        """The window round a target on a good photo, at this defect's zoom."""
-        return target_window(target.box, photo.size, self.zoom)
+    def window(self, photo: Photo, target: TargetMask, anchor: Box | None = None) -> Window:
+        """The window round a target on a good photo, or round its `anchor`, at this defect's zoom."""
+        return target_window(anchor or target.box, photo.size, self.zoom)
 
-    def cutout(self, photo: Photo, target: TargetMask) -> Cutout:
+    def cutout(self, photo: Photo, target: TargetMask, anchor: Box | None = None) -> Cutout:
         """That window's part of the photo. Leaving out the rest spares work on a large one."""
-        window = self.window(photo, target)
+        window = self.window(photo, target, anchor)
         return Cutout(window.alone(), photo.pixels(window.box), target.within(window.box), self.patch.contrast)
+
+
+class _SharedFraming:
+    """Tells the planner which references can share a window, and where in it defects may go."""
+
+    def __init__(self, setup: Setup, side: int, cell: int) -> None:
+        self._defects = setup.inputs.defects
+        self._zoom_for = partial(shared_zoom_for, side=side, cell=cell, focus=setup.focus)
+        self._zooms = cache(self._read_zoom)
+
+    def zoom(self, defect: str, reference: int) -> Zoom:
+        return self._zooms(defect, reference)
+
+    def room(self, defect: str, reference: int, anchor: Box, size: tuple[int, int]) -> Box:
+        return target_window(anchor, size, self.zoom(defect, reference)).inner_box
+
+    def _read_zoom(self, defect: str, reference: int) -> Zoom:
+        _, mask = self._defects[defect][reference].read()
+        return self._zoom_for(mask)
 
 
 class WindowedGenerator(Generator):
@@ -53,16 +79,19 @@ class WindowedGenerator(Generator):
         self.model, self.clip, self.vae = setup.checkpoint
         self.progress = setup.progress
         self.reference = lru_cache(_KEPT_REFERENCES)(self._read_reference)
-        latent_side = window_side(self.model, self.vae) // cell_side(self.vae)
-        self._batcher = Batcher(self.model, latent_side)
+        side, cell = window_side(self.model, self.vae), cell_side(self.vae)
+        self._batcher = Batcher(self.model, side // cell)
+        if setup.shared_windows:
+            self.framing = _SharedFraming(setup, side, cell)
 
     @abstractmethod
     def generate(self, defect: str, inputs: Sequence[ModelInput]) -> list[ModelOutput]:
-        """Draw a defect of this type in each window. The inputs may name different references, in any order."""
+        """Draw a defect of this type in each window. The inputs name up to `TEAM_SIZE` references, in any order."""
 
     def cutout(self, request: Request) -> Cutout:
         """The part of the photo that the model works on. A method overrides this to start from something else."""
-        return self.reference(request.defect, request.reference).cutout(request.photo, request.target)
+        reference = self.reference(request.defect, request.reference)
+        return reference.cutout(request.photo, request.target, request.anchor)
 
     @property
     def batch_size(self) -> int:
@@ -85,7 +114,10 @@ class WindowedGenerator(Generator):
             groups[request.defect, shared_window].append(request)
         outputs: dict[Request, MethodOutput] = {}
         for (defect, _), group in groups.items():
-            outputs.update(zip(group, self._draw_group(defect, group), strict=True))
+            references = list(dict.fromkeys(request.reference for request in group))
+            for first in range(0, len(references), TEAM_SIZE):
+                some = [request for request in group if request.reference in references[first : first + TEAM_SIZE]]
+                outputs.update(zip(some, self._draw_group(defect, some), strict=True))
         return [outputs[request] for request in requests]
 
     def _draw_group(self, defect: str, requests: Sequence[Request]) -> list[MethodOutput]:
@@ -103,8 +135,8 @@ class WindowedGenerator(Generator):
         return outputs
 
     def _window(self, request: Request) -> Window:
-        return self.reference(request.defect, request.reference).window(request.photo, request.target)
+        return self.reference(request.defect, request.reference).window(request.photo, request.target, request.anchor)
 
     def _read_reference(self, defect: str, number: int) -> Reference:
         photo, mask = self.setup.inputs.defects[defect][number].read()
-        return Reference(self.model, self.vae, photo, mask, focus=self.setup.focus)
+        return Reference(self.model, self.vae, photo, mask, focus=self.setup.focus, shared=self.setup.shared_windows)

@@ -18,6 +18,7 @@ from ..methods import method_named
 from ..methods.interface import MaskKind, Method, ModelKind, Setup
 from ..methods.words import object_in, object_words
 from ..placement.config import Placement
+from ..placement.groups import Framing
 from ..placement.planner import Planner
 from ..placement.references import FindOutline, separated
 from ..progress import Progress
@@ -113,8 +114,18 @@ class Job:
         """The inputs, with each separate defect of a mask as a real defect of its own. Plans count these."""
         return separated(self.inputs, self.outline)
 
-    def planner(self, usable: Mapping[int, str] | None = None) -> Planner:
-        """The planner of this job's samples. `usable` maps the good photos to draw on to their splits."""
+    @property
+    def shares_windows(self) -> bool:
+        """Whether samples are placed in groups. An augmented photo is one sample's own, so it has nothing to share."""
+        placement = self.settings.placement
+        can_share = placement.per_window > 1 and not placement.uses_masks
+        return self.method.gains_from_shared_windows and can_share and self.settings.augmentation == Augmentation()
+
+    def planner(self, usable: Mapping[int, str] | None = None, framing: Framing | None = None) -> Planner:
+        """The planner of this job's samples. `usable` maps the good photos to draw on to their splits.
+
+        Without the generator's `framing`, it places every sample freely. The first 20 of a type are placed so anyway.
+        """
         settings = self.settings
         return Planner(
             self.references,
@@ -125,11 +136,13 @@ class Job:
             usable=usable,
             in_turn=self.photos_in_turn,
             balancing=settings.balance,
+            framing=framing,
         )
 
     def setup(self, checkpoint: "Checkpoint | None", progress: Progress | None = None) -> Setup:
         """What the method is told about this job."""
-        return Setup(self.references, self.object_word, self.settings.focus, checkpoint, progress or Progress())
+        progress = progress or Progress()
+        return Setup(self.references, self.object_word, self.settings.focus, checkpoint, progress, self.shares_windows)
 
     def record(self) -> dict[str, Any]:
         """The job as a manifest stores it, with the method's settings at the top level."""

@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache, lru_cache
-from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -23,12 +22,14 @@ from ..data.recompress import recompressed
 from ..data.sets import RealDefect
 from ..errors import InputError
 from ..methods.interface import MethodOutput, ModelKind, Request
-from ..placement.planner import NoRoomError, Plan, Try
+from ..placement.planner import NoRoomError
+from ..placement.plans import Plan, Try
 from ..placement.raster import onto, whole
 from ..placement.references import SeparateDefect
 from ..progress import Progress
 from .batching import batches
 from .job import Job
+from .ordering import Order
 from .tally import Tally
 from .tries import HOPELESS, Tries
 
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
     from ..comfy.model import Checkpoint
 
 _PROBE_PHOTOS = 96  # the most looks at good photos that are spent on learning whether a type can be drawn
-_BLOCK = 1024  # samples are reordered only within blocks, so a job that is stopped has about as many of each type
 _KEPT_CHECKS = 256
 
 
@@ -96,10 +96,10 @@ class Pipeline:
         if checkpoint is None and job.method.model is not ModelKind.NONE:
             raise InputError(f"{job.method.name} needs a model. Connect model, clip and vae, or choose another method.")
         self.job = job
-        self._planner = job.planner(usable)
         self._progress = progress or Progress()
         self._can_be_drawn = cache(self._probe)
         self.generator = job.method.start(job.setup(checkpoint, self._progress))
+        self._planner = job.planner(usable, self.generator.framing)
         self._check = lru_cache(_KEPT_CHECKS)(self._read_check)
 
     def samples(self, wanted: Sequence[SampleId], tally: Tally | None = None) -> Iterator[Sample]:
@@ -111,31 +111,42 @@ class Pipeline:
 
     def prepare(self, wanted: Sequence[SampleId]) -> None:
         """Do the long work that these samples' references need, such as AGO. It is cached for every share."""
-        if not self.generator.preparing_steps:
-            return
-        users = defaultdict(list)
-        for defect, number in wanted:
-            key = Try(defect, number)
-            users[defect, self._planner.first_reference(key)].append(key)
-        # No time is spent on a reference that fits nowhere.
-        references = [reference for reference, keys in users.items() if any(map(self._has_room, keys[:HOPELESS]))]
+        references = self.references_of(wanted)
         for done, (defect, reference) in enumerate(references):
             preparing = self.generator.preparing_steps * (len(references) - done)
             self._progress.expect(preparing + self.generator.drawing_steps * len(wanted))
             self.generator.prepare(defect, reference)
 
+    def references_of(self, wanted: Sequence[SampleId]) -> list[tuple[str, int]]:
+        """The type and number of each reference that needs long work before these samples are drawn."""
+        if not self.generator.preparing_steps:
+            return []
+        users = defaultdict(list)
+        for defect, number in wanted:
+            key = Try(defect, number)
+            users[defect, self._planner.first_reference(key)].append(key)
+        # No time is spent on a reference that fits nowhere.
+        return [reference for reference, keys in users.items() if any(map(self._has_room, keys[:HOPELESS]))]
+
+    def shares(self, wanted: Sequence[SampleId], size: int) -> list[list[SampleId]]:
+        """Cut samples into shares of about `size`, in the order in which they are best made.
+
+        Samples that share a window stay together, and those that share references are in neighbouring shares.
+        """
+        keys = [Try(*sample) for sample in wanted]
+        return [[SampleId(*key[:2]) for key in share] for share in Order(self._planner, keys).shares(size)]
+
     def run(self, share: Sequence[SampleId], tally: Tally) -> Iterator[Sample]:
         """Make these samples, in the order that reuses the most work, and count them in `tally`."""
         tally.wanted += len(share)
         tries = Tries(tally)
-        for first in range(0, len(share), _BLOCK):
-            keys = [Try(*sample) for sample in share[first : first + _BLOCK]]
-            while keys:
-                for plans in self._batches(keys, tries):
-                    batches_left = math.ceil((tally.wanted - tally.made) / len(plans))
-                    self._progress.expect(self.generator.drawing_steps * batches_left)
-                    yield from self._make(plans, tries)
-                keys = tries.take_retries()
+        order = Order(self._planner, [Try(*sample) for sample in share])
+        for runs in order.stints(tries.take_retries):
+            planned = (self._plans(run, tries) for run in runs)
+            for plans in batches(planned, self._regions, self.generator):
+                batches_left = math.ceil((tally.wanted - tally.made) / len(plans))
+                self._progress.expect(self.generator.drawing_steps * batches_left)
+                yield from self._make(plans, tries)
 
     def expected_labels(self, sample: SampleId) -> Counter[str]:
         """How many labels of each type a sample will have if its first try is kept."""
@@ -149,16 +160,6 @@ class Pipeline:
         except NoRoomError:
             return False
         return True
-
-    def _batches(self, keys: Sequence[Try], tries: Tries) -> Iterator[list[Plan]]:
-        """Plans in batches that share a reference and, unless the generator mixes regions, a good photo."""
-        mix_regions = self.generator.mixes_regions
-        references = {key: (key.defect, self._planner.first_reference(key)) for key in keys}
-        by_photo = {key: (references[key], self._planner.good_photo(key)) for key in keys}
-        shared = references if mix_regions else by_photo
-        for _, group in groupby(sorted(keys, key=lambda key: by_photo[key]), lambda key: shared[key]):
-            plans = self._plans(group, tries)
-            yield from batches(plans, self._regions, size=self.generator.batch_size, mix_regions=mix_regions)
 
     def _plans(self, keys: Iterable[Try], tries: Tries) -> Iterator[Plan]:
         for key in keys:
@@ -282,6 +283,6 @@ class Pipeline:
 def requests_for(plan: Plan) -> list[Request]:
     """What a generator is asked to draw for a plan."""
     return [
-        Request(target.defect, target.reference, plan.photo, target.mask, target.seed, plan.repeat)
+        Request(target.defect, target.reference, plan.photo, target.mask, target.seed, plan.repeat, target.anchor)
         for target in plan.targets
     ]

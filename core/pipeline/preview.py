@@ -11,7 +11,8 @@ from torch import Tensor
 from .. import outlining
 from ..data import preview_sheets
 from ..data.photos import Box, Photo
-from ..placement.planner import NoRoomError, Try
+from ..placement.planner import NoRoomError
+from ..placement.plans import Try
 from ..placement.references import SeparateDefect
 from .job import Job
 

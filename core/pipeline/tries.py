@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from ..placement.planner import Try
+from ..placement.plans import Try
 from .tally import MAX_TRIES, Tally
 
 HOPELESS = 24

@@ -8,6 +8,7 @@ from ..errors import InputError
 from ..settings import Settings, setting
 
 _MAX_PER_IMAGE = 16
+_MAX_PER_WINDOW = 32
 
 
 class Placement(Settings):
@@ -40,6 +41,13 @@ class Placement(Settings):
         maximum=_MAX_PER_IMAGE,
     )
     mix_types: bool = setting(False, "A photo's further defects may be of any type, and not only of its first one's.")
+    per_window: int = setting(
+        20,
+        "The most samples that share one window of a good photo, under o2mag's paper and seeded presets. "
+        "1 places each sample freely, at about twice the cost.",
+        minimum=1,
+        maximum=_MAX_PER_WINDOW,
+    )
 
     @model_validator(mode="after")
     def _require_ordered_counts(self) -> "Placement":
@@ -52,12 +60,16 @@ class Placement(Settings):
         """Whether the user's masks are used exactly where they were drawn."""
         return self.shape == "masks"
 
+    @property
+    def uses_masks(self) -> bool:
+        """Whether the shapes are the user's own."""
+        return self.shape in ("masks", "moved_masks")
+
     def require(self, mask_count: int) -> None:
         """Refuse a shape that does not go with this many masks of the user's own."""
-        uses_masks = self.shape in ("masks", "moved_masks")
-        if uses_masks and not mask_count:
+        if self.uses_masks and not mask_count:
             raise InputError(f"The shape {self.shape} needs masks of your own. Give some, or choose another shape.")
-        if mask_count and not uses_masks:
+        if mask_count and not self.uses_masks:
             raise InputError(f"The shape {self.shape} would ignore your masks. Choose masks or moved_masks.")
         if self.stays_in_place and self.per_image > 1:
             raise InputError("Masks that stay where they are go one to an image. Paint several defects in one mask.")

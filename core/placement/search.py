@@ -84,6 +84,7 @@ class Search:
 
     `upright` is the angle at which the shape counts as not turned. A `boxed` shape's mask is the box round it.
     `labelled` are the boxes of the real defects that the photo shows, and no new defect comes near them.
+    The defect lies wholly in the box `within`, if there is one. It must still be as good a place as any on the photo.
     """
 
     surroundings: Surroundings
@@ -94,6 +95,7 @@ class Search:
     boxed: bool = False
     taken: Sequence[TargetMask] = ()
     labelled: Sequence[Box] = ()
+    within: Box | None = None
 
     def by_surroundings(self, rng: Generator) -> TargetMask | Failure:
         """Put the defect where what lies round the real one recurs."""
@@ -103,7 +105,7 @@ class Search:
             # A size that suits no place, as a wider gap does a thin track, gives way to the real size.
             groups = self._poses(size * shrink, rng), self._real_poses(shrink, rng)
             places = finder.find(groups, self._has_room, self._is_free, rng)
-            matches = [place for place in places if self._recurs(place, finder)]
+            matches = [place for place in places if self._recurs(place, finder) and self._is_in_bounds(place)]
             if places and not matches:
                 return Failure.NO_PLACE
             # A shape that lies wholly on its surface is better than one that an edge cuts off.
@@ -121,6 +123,8 @@ class Search:
             allowed = allowed.clone()
             for labelled in self.labelled:
                 allowed[grown(labelled, GAP + 1, allowed.shape)] = False
+        if self.within:
+            allowed = onto(allowed[self.within], self.within, whole(allowed.shape))
         if not allowed.any():
             return Failure.NO_ROOM
         box = box_of(allowed)
@@ -234,8 +238,23 @@ class Search:
         return fits[0][:, None] & fits[1] & self._clear_of(self.labelled, pose, surface)
 
     def _is_free(self, pose: Warp, surface: Raster) -> Tensor:
-        """Mark the cells on which a pose keeps clear of the other new defects."""
-        return self._clear_of([other.box for other in self.taken], pose, surface)
+        """Mark the cells on which a pose keeps clear of the other new defects, and of what is out of bounds."""
+        free = self._clear_of([other.box for other in self.taken], pose, surface)
+        if self.within is None:
+            return free
+        rows, columns = (
+            (starts.clamp(min=0) >= side.start) & (stops.clamp(max=end) <= side.stop)
+            for (starts, stops), side, end in zip(self._spans(pose, surface), self.within, self.photo.size, strict=True)
+        )
+        return free & rows[:, None] & columns
+
+    def _is_in_bounds(self, place: Place) -> bool:
+        """Whether a place's points are all `within` bounds. The photo's best place is offered even if they are not."""
+        if self.within is None:
+            return True
+        points = place.warp.forward(self.outline.probes).clamp(min=0).minimum(torch.tensor(self.photo.size))
+        low, high = points.aminmax(dim=0)
+        return all(side.start <= low[axis] and high[axis] <= side.stop for axis, side in enumerate(self.within))
 
     def _clear_of(self, boxes: Sequence[Box], pose: Warp, surface: Raster) -> Tensor:
         """Mark the cells on which a pose's box keeps clear of these boxes."""
@@ -297,6 +316,8 @@ class Search:
         else:
             mask = self._without_fringe(mask, box, _FRINGE * max(float(warp.stretch[0]), 1))
         target = TargetMask.cut(mask, box, self.outline, warp)
+        if self.within and target.within(self.within).count_nonzero() < target.mask.count_nonzero():
+            return None
         return target if self._is_apart(target) else None
 
     def _with_points(self, mask: Tensor, box: Box, points: Tensor) -> tuple[Tensor, Box]:

@@ -16,7 +16,7 @@ from ...core.data.photos import Photo
 from ...core.data.sets import DefectSet, GoodPhoto, RealDefect
 from ...core.methods.interface import Method
 from ...core.pipeline.job import Job, JobSettings
-from ...core.placement.planner import Plan, Try
+from ...core.placement.plans import Plan, Try
 from ..training import washers
 from ..training.defects import Defect
 from ..training.surfaces import Array, Surface

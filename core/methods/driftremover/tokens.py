@@ -16,7 +16,8 @@ from ...comfy.inpainting import MaskedLatents
 from ...comfy.model import Vae
 from ...data.masks import bounding_box
 from ...data.sets import DefectSet, RealDefect
-from ...placement.planner import NoRoomError, Planner, Try
+from ...placement.planner import NoRoomError, Planner
+from ...placement.plans import Try
 from ...placement.references import SeparateDefect
 from ...placement.search import MAX_TURN
 from ..interface import Setup

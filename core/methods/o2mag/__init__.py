@@ -17,6 +17,10 @@ class O2MAG(Method[O2MAGConfig]):
         "fast does that in a few steps, with no AGO. blended is fast, but keeps more of the real defect."
     )
 
+    @property
+    def gains_from_shared_windows(self) -> bool:
+        return self.config.inverted
+
     def start(self, setup: Setup) -> Generator:
         from .generator import O2MAGGenerator  # which imports ComfyUI
 

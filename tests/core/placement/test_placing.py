@@ -20,7 +20,8 @@ from flawsmith.core.data.sets import DefectSet
 from flawsmith.core.errors import InputError
 from flawsmith.core.placement.config import Placement
 from flawsmith.core.placement.outline import Outline, Warp
-from flawsmith.core.placement.planner import Planner, Try
+from flawsmith.core.placement.planner import Planner
+from flawsmith.core.placement.plans import Try
 from flawsmith.core.placement.raster import whole
 from flawsmith.core.placement.references import separated
 from flawsmith.nodes import AugmentPhotos, LoadDefectSet, PlaceDefects, SynthesizeDefects

@@ -21,7 +21,7 @@ from flawsmith.core.pipeline.tally import Tally
 from flawsmith.core.placement import matching
 from flawsmith.core.placement.outline import Warp
 from flawsmith.core.placement.pieces import pieces
-from flawsmith.core.placement.planner import Try
+from flawsmith.core.placement.plans import Try
 from flawsmith.core.placement.raster import onto, whole
 from flawsmith.core.placement.surroundings import Surroundings, surface_map
 

@@ -93,7 +93,7 @@ def load(*, inpainting: bool = False) -> Checkpoint:
     model.model.diffusion_model.load_state_dict(unet_weights)
     clip = blank_clip()
     clip.cond_stage_model.clip_l.transformer.load_state_dict(_load_fp32(WEIGHTS / "text.safetensors"))
-    return Checkpoint(model, clip, _comfy_vae(load_autoencoder(WEIGHTS)))
+    return Checkpoint(model, clip, comfy_vae(load_autoencoder(WEIGHTS), sandbox_vae.CELL))
 
 
 def _load_fp32(file: Path) -> dict[str, torch.Tensor]:
@@ -104,7 +104,7 @@ def _patcher(module: torch.nn.Module, device: torch.device) -> ModelPatcher:
     return ModelPatcher(module, load_device=device, offload_device=torch.device("cpu"))
 
 
-def _comfy_vae(autoencoder: sandbox_vae.Autoencoder) -> comfy.sd.VAE:
+def comfy_vae(autoencoder: torch.nn.Module, cell: int) -> comfy.sd.VAE:
     """Wrap our autoencoder as a VAE. ComfyUI wraps only its own networks, so build the smallest and swap ours in."""
     shape = {"ch": 32, "ch_mult": [1], "num_res_blocks": 1, "attn_resolutions": [], "resolution": 32}
     channels = {"in_channels": 3, "out_ch": 3, "z_channels": 4, "double_z": True}
@@ -114,5 +114,5 @@ def _comfy_vae(autoencoder: sandbox_vae.Autoencoder) -> comfy.sd.VAE:
     vae.patcher = _patcher(autoencoder, vae.device)
     vae.size = None
     vae.disable_offload = True
-    vae.downscale_ratio = vae.upscale_ratio = sandbox_vae.CELL
+    vae.downscale_ratio = vae.upscale_ratio = cell
     return vae

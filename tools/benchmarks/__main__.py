@@ -11,8 +11,9 @@ from ...core.comfy.start import start
 from ...core.data import samples
 from ...core.errors import InputError
 from ...core.methods.driftremover.config import DriftRemoverConfig
-from ...core.methods.o2mag.config import O2MAGConfig
+from ...core.methods.o2mag.config import PRESETS, O2MAGConfig
 from ...core.pipeline.job import DEFAULT_OBJECT
+from ...core.placement.config import Placement
 
 SPEED_CASES = ("paper", "paper_shared", "fast", "ago", "literal")
 OUTLINE_ARMS = ("box", "threshold", "sam")
@@ -69,6 +70,13 @@ def speed(options: Namespace) -> object:
     return speed.measure(effort, options.cases or cases, options.vram)
 
 
+def job(options: Namespace) -> object:
+    from . import job
+
+    size = job.Size(options.samples, options.photos, options.types, options.per_window)
+    return job.measure(options.dataset, size, options.presets, full_size=options.full_size)
+
+
 def memory(_options: Namespace) -> object:
     from . import memory
 
@@ -88,6 +96,7 @@ def parser() -> ArgumentParser:
         lift: "a detector's pixel AP on real photos, trained on each method's defects",
         outlines: "how closely the outline found in a box matches the true mask",
         speed: "what an image costs at SD 1.5's size, and in how much GPU memory",
+        job: "what a sample costs in a whole job of generate, at SD 1.5's size",
         memory: "each stage's GPU memory at SD 1.5's size, counted without a GPU",
         overhead: "time and memory outside the model",
         transfer: "how much of a defect's colour arrives",
@@ -141,6 +150,15 @@ def parser() -> ArgumentParser:
     add("--steps", type=int, default=0, help="how many of the 50 to time (50 on a GPU, 2 on a CPU)")
     add("--images", type=int, default=0, help="images in each case (16 on a GPU, 1 on a CPU)")
     add("--vram", type=float, nargs=2, default=(0, 0), metavar="GB", help="GPU memory for generating and for AGO (all)")
+
+    add = adders[job]
+    add("dataset", type=Path, help="a folder that generate reads")
+    add("--samples", type=int, default=1000, help="of all types together (%(default)s)")
+    add("--photos", type=int, default=20, help="the most good photos (%(default)s)")
+    add("--types", nargs="+", default=[], help="the defect types (all)")
+    add("--per-window", type=int, default=Placement().per_window, help="1 places samples freely (%(default)s)")
+    add("--presets", nargs="+", choices=list(PRESETS), default=["paper", "fast"], help="O2MAG's (paper and fast)")
+    add("--full-size", action="store_true", help="time every step with random weights of full size, on a GPU")
 
     adders[overhead]("--long", type=int, default=1000, help="samples in the long job (%(default)s)")
     return root

@@ -1,7 +1,8 @@
 """Counts the memory that work would take on a GPU, by following its meta tensors, which have sizes but no values."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -57,8 +58,15 @@ class _Allocations(TorchDispatchMode):
         self.peak = max(self.peak, self.alive)
 
 
+@contextmanager
+def as_on_a_gpu() -> Iterator[_Allocations]:
+    """Within this, attention on meta tensors is fused, and code may read their values."""
+    with _FusedAttention(), _Allocations() as allocations:
+        yield allocations
+
+
 def peak(work: Callable[[], object]) -> int:
     """Return the most bytes that the work's own meta tensors hold at once."""
-    with _FusedAttention(), _Allocations() as allocations:
+    with as_on_a_gpu() as allocations:
         work()
     return allocations.peak

@@ -258,6 +258,7 @@ def main(arguments: list[str]) -> int:
     if command == "test":
         return call(PROGRAMS / "pytest", "-c", ROOT / "pyproject.toml", *rest, cwd=ROOT)
     if command == "ray":
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         return call(PROGRAMS / "ray", *rest)
     if command in TOOLS:
         return call(PYTHON, "-I", "-m", f"flawsmith.tools.{TOOLS[command]}", *rest)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from ..compositing import check
 from ..data import manifest
@@ -28,8 +28,6 @@ from .wanted import balancing_rounds, of_each_type
 
 if TYPE_CHECKING:
     from ..comfy.model import Checkpoint
-
-Item = TypeVar("Item")
 
 StartJob = Callable[[DatasetWriter, Job, "Checkpoint | None", str | None, Progress | None], "DatasetJob"]
 """Takes the arguments of `DatasetJob`, and returns one that runs in this process or one that runs on workers."""
@@ -100,7 +98,7 @@ def encoded(sample: Sample, encoder: SampleEncoder, record: Mapping[str, Any]) -
     )
 
 
-def in_background(save: Callable[[Item], None], items: Iterable[Item]) -> None:
+def in_background[Item](save: Callable[[Item], None], items: Iterable[Item]) -> None:
     """Save each item on another thread while the next is made. Ctrl-C lets the one that is being saved finish."""
     with ThreadPoolExecutor(1) as saver:
         saving = saver.submit(lambda: None)

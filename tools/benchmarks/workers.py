@@ -18,7 +18,7 @@ from .loopback import two_nodes
 _COMMAND = "import sys; from flawsmith.core.cli import main; sys.exit(main())"
 _SIZE = (512, 512)
 _GOOD_PHOTOS = 20
-_SETTLING = 0.15  # the share of the samples that is left out at each end, while workers start and run dry
+_STEADY = 0.8  # the share of the time between the first and the last sample in which no worker has run dry
 
 
 class _Run(NamedTuple):
@@ -53,13 +53,14 @@ def _generate(photos: Path, count: int, *flags: str) -> _Run:
         seconds = time.perf_counter() - began
         images = [out / line["image"] for line in manifest.lines(out)]
         times = np.sort([image.stat().st_mtime for image in images])
-        margin = int(_SETTLING * len(times))
-        steady = times[margin : len(times) - margin] - times[0]
-        seconds_each, _ = np.polyfit(np.arange(len(steady)), steady, 1)
+        times -= times[0]
+        steady = times[times <= _STEADY * times[-1]]
+        # Workers' samples arrive a share at a time. Fitting the count to the time is not biased by those steps.
+        rate, _ = np.polyfit(steady, np.arange(len(steady)), 1)
         hasher = hashlib.sha256()
         for file in (out / manifest.MANIFEST, *images):
             hasher.update(file.read_bytes())
-    return _Run(seconds, 1 / seconds_each, hasher.hexdigest())
+    return _Run(seconds, float(rate), hasher.hexdigest())
 
 
 def measure(dataset: Path | None, count: int) -> dict[str, object]:

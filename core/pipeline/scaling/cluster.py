@@ -27,7 +27,7 @@ class Allotment:
 
     def __str__(self) -> str:
         workers = "1 worker" if self.count == 1 else f"{self.count} workers"
-        return f"Starting {workers} on Ray, {'with a GPU each' if self.gpus else 'on the CPU'}."
+        return f"Starting {workers} on Ray{', with a GPU each' if self.gpus else ''}."
 
 
 @contextmanager

@@ -5,14 +5,11 @@ from collections import OrderedDict
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, fields, replace
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from ...data.sets import DefectSet, GoodPhoto, MaskFile, RealDefect
 
 _KEPT_BYTES = 2**29  # of results, in the driver and in each worker
-
-Result = TypeVar("Result")
-Picture = TypeVar("Picture", RealDefect, GoodPhoto, MaskFile)
 
 
 class Results:
@@ -39,7 +36,7 @@ borrowed: ContextVar[Results] = ContextVar("borrowed")
 
 
 @dataclass(frozen=True)
-class Lent(Generic[Result]):
+class Lent[Result]:
     """Stands, in a worker, for one of the driver's functions. Each call gives a new copy of its result."""
 
     key: int
@@ -55,7 +52,7 @@ class Lender:
         self._functions: list[Callable[[], Any]] = []
         self.results = Results(lambda key: pickle.dumps(self._functions[key](), pickle.HIGHEST_PROTOCOL))
 
-    def function(self, function: Callable[[], Result]) -> Lent[Result]:
+    def function[Result](self, function: Callable[[], Result]) -> Lent[Result]:
         self._functions.append(function)
         return Lent(len(self._functions) - 1)
 
@@ -68,7 +65,7 @@ class Lender:
         ]
         return DefectSet(defects, good, [self._picture(shape) for shape in inputs.shapes])
 
-    def _picture(self, picture: Picture) -> Picture:
+    def _picture[Picture: (RealDefect, GoodPhoto, MaskFile)](self, picture: Picture) -> Picture:
         values = {field.name: getattr(picture, field.name) for field in fields(picture)}
         changes: dict[str, Any] = {name: self.function(value) for name, value in values.items() if callable(value)}
         if "file" in values:

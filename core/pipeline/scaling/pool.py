@@ -24,7 +24,9 @@ from .messages import Claim, Fetch, Outcome, Release, Reply, Report, Turn
 from .worker import REPORTING, LoadModel, Task, Worker, release_digest
 
 _RESTARTS = 10  # of one worker
-_RETRIES = 3  # of one task, which may itself be what kills its worker
+# Ray spends a retry on each attempt to reach a machine that it has not yet found dead, so any limit would end the job.
+# A task that kills its worker is still stopped, by the limit on restarts.
+_RETRIES = -1
 _CHECK_SECONDS = 2.0
 
 

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 _SHARE = 32
 _SHARE_ON_GPU = 128
 _SHARE_BYTES = 2**28
+_SHARES_EACH = 4  # so that the workers end at about the same time
+_FULL_BATCH = 16
 
 
 class _SeparatedJob(Job):
@@ -130,5 +132,7 @@ class ScaledJob(DatasetJob):
         """Even a small job has a share for each worker. The first good photo stands for the size of all."""
         allotment = self._pool.allotment
         photo_bytes = self._writer.inputs.good[0].read().array.nbytes
-        limits = _SHARE_ON_GPU if allotment.gpus else _SHARE, _SHARE_BYTES // photo_bytes, count // allotment.count
+        each = math.ceil(count / allotment.count)
+        even = min(max(each // _SHARES_EACH, _FULL_BATCH), each)
+        limits = _SHARE_ON_GPU if allotment.gpus else _SHARE, _SHARE_BYTES // photo_bytes, even
         return max(min(limits), 1)

@@ -9,6 +9,7 @@ import labelled_sets
 import plates
 import psutil
 import pytest
+import ray
 import torch
 from jobs import contents
 
@@ -20,7 +21,7 @@ from flawsmith.core.data import cache as disk_cache
 from flawsmith.core.data import manifest, samples
 from flawsmith.core.data.writer import DatasetWriter
 from flawsmith.core.pipeline.pipeline import Pipeline
-from flawsmith.core.pipeline.scaling import pool
+from flawsmith.core.pipeline.scaling import pool, scaled_job
 from flawsmith.core.progress import Progress
 from flawsmith.tools.benchmarks import loopback
 
@@ -59,11 +60,20 @@ def driver_folder(cluster, far_away, tmp_path, monkeypatch):
 
 @pytest.fixture
 def on_cluster(cluster, monkeypatch):
-    """`generate` on the cluster. It fails if the driver draws anything itself."""
+    """`generate` on the cluster. It fails if the driver draws anything itself.
+
+    Shares are small, and the job waits for every worker to start, so that even a short one keeps them all busy.
+    """
+
+    def wait_for_workers(calls):
+        first_reports = [member.next_report for member in calls[-1][0]._members]
+        ray.wait(first_reports, num_returns=len(first_reports))
 
     def generate(**options):
         with monkeypatch.context() as patch:
             patch.delattr(Pipeline, "run")
+            patch.setattr(scaled_job, "_SHARE", 4)
+            watch(patch, pool.Pool, "__init__", wait_for_workers)
             return flawsmith.generate(ray=cluster.address, **options)
 
     return generate
@@ -118,7 +128,7 @@ def test_a_merged_dataset_of_boxes_is_balanced_resumed_and_outlined_by_the_drive
     for out in ("alone", "scaled"):
         flawsmith.generate(out=out, balance=6, **options)
         first = next(manifest.lines(Path(out)))
-        flawsmith.discard(out, defect=first["defect"], index=[first["index"]])
+        flawsmith.discard(out, defect=first["defect"], index=first["index"])
     outlined = watch(monkeypatch, outlining, "outline")
     alone = flawsmith.generate(out="alone", balance=14, **options)
     outlined_alone = len(outlined)
@@ -134,7 +144,7 @@ def test_a_merged_dataset_of_boxes_is_balanced_resumed_and_outlined_by_the_drive
     ids=["a prompt for each reference", "two tokens for all"],
 )
 def test_the_sandbox_model_gives_the_same_bytes_and_learns_once(on_cluster, cache, monkeypatch, options, entries):
-    photos = plates.with_no_split(Path("photos"), pits=3)
+    photos = plates.with_no_split(Path("bottles"), pits=3)  # whose name gives the prompts their word for the part
     options = SANDBOX | options | {"dataset": photos, "types": "pit", "count": 6}
     flawsmith.generate(out="alone", **options)
     learned_alone = contents(cache)
@@ -149,10 +159,10 @@ def test_the_sandbox_model_gives_the_same_bytes_and_learns_once(on_cluster, cach
 
 
 def test_killed_workers_lose_and_double_nothing(cluster, on_cluster, monkeypatch):
-    flawsmith.generate(out="alone", count=130, **PASTE)
+    flawsmith.generate(out="alone", count=24, **PASTE)
     killed = []
     saved = watch(monkeypatch, DatasetWriter, "add", lambda _: killed or killed.append(kill_workers(cluster)))
-    assert on_cluster(out="scaled", count=130, **PASTE).made == 130
+    assert on_cluster(out="scaled", count=24, **PASTE).made == 24
     assert killed == [2]
     assert set(Counter(sample.line for _, sample in saved).values()) == {1}
     assert_same_datasets()
@@ -168,7 +178,7 @@ def test_a_worker_killed_while_it_learns_does_not_hold_up_the_job(cluster, on_cl
 
 
 def test_the_other_workers_finish_when_a_machine_leaves(cluster, on_cluster, monkeypatch, caplog):
-    flawsmith.generate(out="alone", count=130, **PASTE)
+    flawsmith.generate(out="alone", count=24, **PASTE)
     leaving = loopback.add_node(cluster)
     left = []
 
@@ -179,9 +189,9 @@ def test_the_other_workers_finish_when_a_machine_leaves(cluster, on_cluster, mon
 
     watch(monkeypatch, pool.Pool, "_exchange", leave_when_busy)
     saved = watch(monkeypatch, DatasetWriter, "add")
-    on_cluster(out="scaled", count=130, **PASTE)
+    on_cluster(out="scaled", count=24, **PASTE)
     assert "has left the Ray cluster" in caplog.text
-    assert len(saved) == 130
+    assert len(saved) == 24
     assert_same_datasets()
 
 

@@ -65,7 +65,7 @@ def test_workers_keep_to_loopback_and_stop_at_ctrl_c_and_the_job_can_be_finished
     assert (tmp_path / "again.png").read_bytes() == (out / lines[0]["image"]).read_bytes()
 
 
-def test_a_worker_makes_what_one_process_makes(tmp_path):
+def test_a_worker_makes_what_one_process_makes(slow, tmp_path):
     for name, flags in (("alone", []), ("scaled", ["--workers=1"])):
         assert main([*PASTE, "--count=3", f"--out={tmp_path / name}", *flags]) == 0
     assert contents(tmp_path / "scaled") == contents(tmp_path / "alone")

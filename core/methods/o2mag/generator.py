@@ -17,7 +17,7 @@ from ...compositing.cutout import Cutout, ModelInput, ModelOutput
 from ..interface import Request, Setup
 from ..windowed import WindowedGenerator
 from ..words import defect_words, object_words
-from . import ago, dae, inversion, sampler, triag
+from . import ago, dae, decoding, inversion, sampler, triag
 from .config import O2MAGConfig
 from .equations.ddim import Trajectory
 from .kept_references import KeptReferences
@@ -112,8 +112,12 @@ class O2MAGGenerator(WindowedGenerator):
         )
 
         decode = cache(partial(autoencoder.decode, self.vae))
-        pairs = zip(results.split(1), latents, strict=True)
-        return [ModelOutput(generated=decode(result), untouched=decode(latent)) for result, latent in pairs]
+        return [
+            ModelOutput(generated=decode(result), untouched=decode(latent))
+            if one.pasted is None
+            else decoding.round_the_mask(self.vae, result, latent, one.pasted, one.mask)
+            for one, result, latent in zip(inputs, results.split(1), latents, strict=True)
+        ]
 
     def _start(self, one: ModelInput, normal: Trajectory, latent: Tensor) -> Trajectory:
         """The trajectory that one window is sampled from, given its good photo's."""

@@ -9,7 +9,7 @@ from flawsmith.core.comfy.sampling import through_vae
 
 
 @cache
-def _load():
+def load():
     import comfy.sd
     import comfy.utils
     from huggingface_hub import hf_hub_download
@@ -35,6 +35,6 @@ def _kept(folder, pixels, ending, compute):
     file = folder / f"{hashlib.sha256(levels.numpy().tobytes()).hexdigest()}{ending}.pt"
     if not file.exists():
         unfinished = file.with_suffix(".part")
-        torch.save(compute(_load(), levels / 255).half(), unfinished)
+        torch.save(compute(load(), levels / 255).half(), unfinished)
         unfinished.replace(file)
     return torch.load(file).float()

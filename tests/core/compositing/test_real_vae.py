@@ -11,8 +11,14 @@ import pytest
 import real_photos
 import real_vae
 import stand_ins
+from models import random
 
+from flawsmith.core.comfy import autoencoder
+from flawsmith.core.compositing.cutout import Cutout, ModelOutput
+from flawsmith.core.compositing.focus import window_for, zoom_for
 from flawsmith.core.compositing.verdict import Kept
+from flawsmith.core.diffusion.cells import touched
+from flawsmith.core.methods.o2mag import decoding
 
 
 @pytest.fixture
@@ -47,3 +53,26 @@ def test_on_drawn_materials_perfect_tries_are_kept_and_empty_ones_are_not(name, 
     if request.config.getoption("--photos"):
         pytest.skip("--photos takes the place of the drawn materials")
     require_targets(name, [drawn_materials.material(name)], autoencode, passes=2)
+
+
+@pytest.mark.parametrize("name", ["kolektor", "tile"])
+def test_decoding_a_crop_keeps_most_of_a_redrawing(name, autoencode, request):
+    """The model's change is a stand-in: the defect's latent, mixed with its own reverse and with noise."""
+    folder = request.config.getoption("--photos")
+    if folder is None:
+        pytest.skip("needs --photos")
+    material = real_photos.materials(folder, name)[0]
+    window = window_for(material.mask, zoom_for(material.mask, 512, 8))
+    cutout = Cutout(window.alone(), material.photo[window.box], material.mask[window.box])
+    pixels, mask, *_ = cutout.model_input(0)
+    vae = real_vae.load()
+    start = autoencoder.encode(vae, pixels[None])
+    result, cells = start.clone(), touched(mask, start.shape[2:])
+    defect = start[0][:, cells]
+    result[0][:, cells] = defect.lerp(defect.flip(1), 0.3) + 0.3 * defect.std() * random(0, *defect.shape)
+
+    whole, _ = cutout.blend(ModelOutput(autoencoder.decode(vae, result), autoencode(pixels)))
+    cropped, _ = cutout.blend(decoding.round_the_mask(vae, result, start, pixels, mask))
+    change, error = (255 * float((whole - other)[cutout.mask].abs().mean()) for other in (cutout.good, cropped))
+    print(f"\n{name}: the crop is {error:.1f} levels off a change of {change:.1f}")
+    assert error < change / 3

@@ -106,7 +106,7 @@ class PatternOptimization(io.ComfyNode):
         if len(masks) != len(latents):
             raise InputError(f"There are {len(latents)} real latents and {len(masks)} masks. Give each its own.")
         cells = torch.stack([latent_region(mask, latents.shape[2:]).cells for mask in masks])
-        guide = guides.PatternOptimization(_PAPER.apo.changed(**descent), latents, cells)
+        guide = guides.PatternOptimization.of(_PAPER.apo.changed(**descent), latents, cells)
         return io.NodeOutput((*guidance, guide))
 
 

@@ -28,7 +28,10 @@ _STEP_COUNTS: dict[str, Option] = {
         help=f"{_OPTIONS['ago_steps'].help} Left at {_OPTIONS['ago_steps'].default}, it takes the preset's number, "
         "which may be 0.",
     ),
-    "token_steps": _OPTIONS["token_steps"],
+    "token_steps": replace(
+        _OPTIONS["token_steps"],
+        help=f"{_OPTIONS['token_steps'].help} Left at {_OPTIONS['token_steps'].default}, it takes the preset's number.",
+    ),
 }
 """The settings that the one-step nodes show themselves. All others come from a Settings node."""
 

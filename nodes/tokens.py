@@ -14,13 +14,16 @@ from ..core.data import memory
 from ..core.data.photos import Photo
 from ..core.data.sets import DefectSet
 from ..core.errors import InputError
+from ..core.methods.driftremover import DriftRemover
 from ..core.methods.driftremover.config import TextualInversionConfig
 from ..core.methods.driftremover.loss_plot import loss_plot
 from ..core.methods.driftremover.tokens import GOOD_PHOTOS, TokenPair
-from ..core.methods.interface import Setup
+from ..core.methods.interface import AUTO, PAPER, Setup
 from ..core.pipeline.job import JobSettings
 from ..core.placement.references import separated
 from . import results, sockets, widgets
+
+_PAPER = TextualInversionConfig()
 
 
 class _Written:
@@ -70,16 +73,32 @@ class LearnDefectToken(io.ComfyNode):
                     "number: nothing is replaced.",
                 ),
                 widgets.widget(
-                    TextualInversionConfig(), "steps", minimum=1, help="The optimiser steps for each token."
+                    _PAPER,
+                    "steps",
+                    minimum=1,
+                    help=f"The optimiser steps for each token. Left at {_PAPER.steps}, it takes the preset's number.",
                 ),
-                widgets.widget(TextualInversionConfig(), "rate", name="learning_rate"),
-                widgets.widget(TextualInversionConfig(), "vectors"),
+                widgets.widget(
+                    _PAPER,
+                    "rate",
+                    name="learning_rate",
+                    help=f"{_PAPER.options()['rate'].help} Left at {_PAPER.rate:g}, it takes the preset's rate.",
+                ),
+                widgets.widget(_PAPER, "vectors"),
                 widgets.seed("Chooses each step's pictures, timesteps and noise."),
                 widgets.focus(),
                 io.Image.Input(
                     "good_photos",
                     optional=True,
                     tooltip=f"Good parts at the same scale, for the good token. Up to {GOOD_PHOTOS} are used.",
+                ),
+                io.Combo.Input(
+                    "preset",
+                    options=[AUTO, *DriftRemover.presets],
+                    default=AUTO,
+                    optional=True,
+                    tooltip=f"{PAPER} is the authors' steps, batch and rate, and fast takes a few large steps. "
+                    f"{AUTO} is {PAPER}, unless the model's loader names a preset that suits it better.",
                 ),
             ],
             outputs=[
@@ -115,16 +134,20 @@ class LearnDefectToken(io.ComfyNode):
         seed: int,
         focus: bool,
         good_photos: Tensor | None = None,
+        preset: str = AUTO,
     ) -> io.NodeOutput:
-        config = TextualInversionConfig().changed(steps=steps, rate=learning_rate, vectors=vectors)
+        checkpoint = Checkpoint(model, clip, vae)
+        # A widget always has a value, so it is taken as a wish only if it was changed.
+        shown_values = {"steps": steps, "rate": learning_rate, "vectors": vectors}
+        wishes = {key: value for key, value in shown_values.items() if value != getattr(_PAPER, key)}
+        config = DriftRemover.preset(preset, checkpoint).config.tokens.changed(**wishes)
         object = JobSettings().changed(object=object).object
         name = name or re.sub(r"\W+", "_", f"{object} {defect}".strip())[:60]
         embeddings.require_name(name)
         masks = sockets.defect_masks(defect_masks, "defect_masks", defect_photos)
         good = [] if good_photos is None else memory.good_photos(good_photos, Photo.exact)
         inputs = DefectSet({defect: memory.real_defects(defect_photos, masks, Photo.exact)}, good)
-        progress = in_editor(total=2 * steps if good else steps)  # a latent preview would cover the loss plot
-        checkpoint = Checkpoint(model, clip, vae)
+        progress = in_editor(total=(2 if good else 1) * config.steps)  # a latent preview would cover the loss plot
         tokens = TokenPair(Setup(separated(inputs), object, focus, checkpoint, progress), defect, config, seed)
 
         learned = [tokens.defect, tokens.good] if good else [tokens.defect]
@@ -132,7 +155,7 @@ class LearnDefectToken(io.ComfyNode):
         _written.files.update(files)
         words = [embeddings.in_prompt(file.name) for file in files]
         plot = loss_plot({word: token.losses.tolist() for word, token in zip(words, learned, strict=True)})[None]
-        text = f"Saved as {' and '.join(words)}. {inpainting_caution(checkpoint)}".strip()
+        text = f"Saved as {' and '.join(words)}, after {config.steps} steps. {inpainting_caution(checkpoint)}".strip()
         shown = results.shown(text, picture=plot)
         return io.NodeOutput(words[0], words[1] if good else object, plot, ui=shown)
 

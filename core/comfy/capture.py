@@ -4,8 +4,8 @@ The maps are stored as an attribute of the tensor that the sampler returns. Comf
 recomputes them together with that result, and one run can never be given the maps of another.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from ..diffusion.attention import attend
 from ..diffusion.maps import LayerMap
 from ..errors import InputError
 from . import patching, reading
-from .model import Model, layer_factors, progress_at
+from .model import Layer, Model, layer_factors, progress_at
 from .passes import Options
 from .prompt import Phrase
 
@@ -37,15 +37,28 @@ class Capture:
     sigma: float | None = None
     layers: list[LayerMap] = field(default_factory=list)
 
+    def of_latent(self, number: int) -> "Capture":
+        """The maps of one latent of the batch."""
+        return replace(self, layers=[LayerMap(layer.factor, layer.shares[number, None]) for layer in self.layers])
 
-def patch(model: Model, phrase: Phrase, word: str, at: float) -> Model:
+
+@dataclass
+class _Run:
+    """One sampling run's `capture`, and the sigmas at which it can skip making maps. Its first call finds those."""
+
+    capture: Capture
+    skipped: Collection[float] | None = None
+
+
+def patch(model: Model, phrase: Phrase, word: str, at: float, factors: Collection[int] | None = None) -> Model:
     """Return a clone of the model that captures the word's attention at one sampling step.
 
     That is the last step no further than `at` (0 to 1) down the noise schedule, or the first step if all are further.
+    With `factors`, only the layers whose grids are that much coarser than the latent are read.
     """
-    layer_factors(model.model)  # raises now, and not during sampling, if the model cannot be patched
+    layers = {layer: factor for layer, factor in layer_factors(model.model).items() if not factors or factor in factors}
     key = f"flawsmith_capture {word}"
-    return patching.wrapped(model, key, partial(_record, key, phrase, at), partial(_attach, key, word))
+    return patching.wrapped(model, key, partial(_record, key, phrase, at, layers), partial(_attach, key, word))
 
 
 def captured(samples: Tensor, word: str = "") -> Capture:
@@ -68,7 +81,7 @@ def _attach(key: str, word: str, executor: Any, *args: Any, **kwargs: Any) -> Te
     guider = executor.class_obj
     latent_format = guider.model_patcher.model.latent_format
     capture = Capture(cell=getattr(latent_format, "spacial_downscale_ratio", 8))
-    guider.model_options["transformer_options"][key] = capture  # these options are this run's own copy
+    guider.model_options["transformer_options"][key] = _Run(capture)  # these options are this run's own copy
     samples = executor(*args, **kwargs)
 
     captures = dict(getattr(samples, _CAPTURED, {}))
@@ -86,6 +99,7 @@ def _record(
     key: str,
     phrase: Phrase,
     at: float,
+    layers: Mapping[Layer, int],
     executor: Callable[..., list[Tensor]],
     model: BaseModel,
     conds: patching.Conds,
@@ -95,30 +109,46 @@ def _record(
 ) -> list[Tensor]:
     """Wrap one denoising call, and replace the run's captured maps with this call's if its step is due."""
     options = model_options["transformer_options"]
-    capture: Capture = options[key]
+    run: _Run = options[key]
+    capture = run.capture
     entries = patching.entries(conds, options, positive=True)
-    if not entries or not _is_due(capture, model, sigma, at):
+    if not entries:
         return executor(model, conds, x, sigma, model_options)
-    _require_prompt(entries, phrase)
-    capture.sigma = float(sigma[0])
+    if run.skipped is None:
+        _require_prompt(entries, phrase)
+        run.skipped = _superseded(model, options["sample_sigmas"], at)
+    level = float(sigma[0])
+    if level in run.skipped or not _is_due(capture, model, sigma, level, at):
+        return executor(model, conds, x, sigma, model_options)
+    capture.sigma = level
     capture.layers = []
 
     def keep_map(factor: int, q: Tensor, k: Tensor, v: Tensor, options: Options) -> Tensor:
         positive = patching.positive_rows(q, options)
         if any(positive):
-            capture.layers.append(reading.layer_map(phrase, factor, q[positive], k[positive], options))
+            rows = slice(positive.index(True), positive.index(True) + sum(positive))  # one prompt's rows are adjacent
+            capture.layers.append(reading.layer_map(phrase, factor, q[rows], k[rows], options))
         return attend(q, k, v, options["n_heads"])
 
-    patches = {layer: partial(keep_map, factor) for layer, factor in layer_factors(model).items()}
+    patches = {layer: partial(keep_map, factor) for layer, factor in layers.items()}
     denoised = executor(model, conds, x, sigma, patching.with_patches(model_options, "attn2", patches, x))
     capture.layers = [LayerMap(layer.factor, layer.shares.cpu()) for layer in capture.layers]
     return denoised
 
 
-def _is_due(capture: Capture, model: BaseModel, sigma: Tensor, at: float) -> bool:
+def _superseded(model: BaseModel, sigmas: Tensor, at: float) -> set[float]:
+    """The sigmas of a run's schedule whose maps a later step would replace.
+
+    No step starts from the last sigma. A sampler that chooses sigmas of its own has maps made at all of those.
+    """
+    due = [float(sigma) for sigma in sigmas[:-1] if progress_at(model, sigma[None]) <= at]
+    return set(due[:-1]) - set(due[-1:])
+
+
+def _is_due(capture: Capture, model: BaseModel, sigma: Tensor, level: float, at: float) -> bool:
     if capture.sigma is None:
         return True
-    if capture.sigma == float(sigma[0]):
+    if capture.sigma == level:
         return False  # a second call at the same sigma comes from another node pack, and may be perturbed
     return progress_at(model, sigma) <= at
 

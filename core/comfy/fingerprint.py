@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from .encoders import encoders
-from .model import Checkpoint, Clip, Model, training_sigmas
+from .model import Checkpoint, Clip, Model, Vae, training_sigmas
 
 _MAX_DEPTH = 12  # of nested objects that are looked into
 
@@ -47,6 +47,11 @@ def of_clip(clip: Clip) -> str:
     """Return a digest of the text encoders' weights, LoRAs and chosen output layer (clip skip)."""
     weights = (_weights(clip.patcher, f"clip_{encoder.key}.transformer.text_model.") for encoder in encoders(clip))
     return fingerprint(*weights, clip.layer_idx)
+
+
+def of_vae(vae: Vae) -> str:
+    """Return a digest of the VAE's weights."""
+    return fingerprint(_weights(vae.patcher, ""))
 
 
 def of_checkpoint(checkpoint: Checkpoint) -> str:

@@ -77,9 +77,12 @@ def _comfy_in_training() -> Iterator[None]:
         comfy.model_management.in_training = before
 
 
-def value_and_gradient(function: Callable[[Tensor], Tensor], point: Tensor) -> tuple[Tensor, Tensor]:
-    """Return a scalar function's value and its gradient at `point`.
+def value_and_gradient(
+    function: Callable[[Tensor], Tensor], point: Tensor, *, checked: bool = True
+) -> tuple[Tensor, Tensor]:
+    """Return a function's value and its gradient at `point`. Of several values, it is the gradient of their sum.
 
+    Checking for overflow waits for the device. A gradient that is not `checked` may be infinite or NaN.
     This changes no weight. Unless blocks are recomputed, it keeps a copy of each one that the function uses.
     """
     # A backward pass may run ComfyUI's layers again, and they expect the thread that loaded them.
@@ -90,7 +93,7 @@ def value_and_gradient(function: Callable[[Tensor], Tensor], point: Tensor) -> t
         with PrivateOperands():
             value = function(start)
         for scale in _LOSS_SCALES:
-            (gradient,) = torch.autograd.grad(value * scale, leaf, retain_graph=True)
-            if gradient.isfinite().all():
+            (gradient,) = torch.autograd.grad(value.sum() * scale, leaf, retain_graph=True)
+            if not checked or gradient.isfinite().all():
                 return value.detach(), gradient / scale
     raise InputError("The gradient is NaN or infinite. Check the checkpoint and its LoRAs, or run the model in fp32.")

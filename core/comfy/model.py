@@ -29,8 +29,8 @@ Layer = tuple[str, int, int]
 LATENT_SIDE = "flawsmith_latent_side"
 """The attachment by which a loader states its model's latent side, if that is not SD 1.5's or SDXL's."""
 
-PRESET = "flawsmith_preset"
-"""The attachment by which a loader names the preset that suits its model, if that is not the paper's."""
+PRESETS = "flawsmith_presets"
+"""The attachment by which a loader names the presets that suit its model. A method takes the first that it has."""
 
 _SD15_LATENT_SIDE = 64
 _SDXL_LATENT_SIDE = 128
@@ -42,9 +42,9 @@ class Checkpoint(NamedTuple):
     vae: Vae
 
     @property
-    def preferred_preset(self) -> str | None:
-        """The preset that the model's loader asked for, if it asked for one."""
-        return self.model.get_attachment(PRESET)
+    def preferred_presets(self) -> tuple[str, ...]:
+        """The presets that the model's loader asked for, best first."""
+        return self.model.get_attachment(PRESETS) or ()
 
 
 def blocks(model: Unet) -> Iterator[tuple[tuple[str, int], int, nn.Module]]:

@@ -153,21 +153,6 @@ def ending_in(clip: Clip, texts: Sequence[str], vectors: Tensor) -> dict[str, li
     return found
 
 
-def encode_ending_in(clip: Clip, texts: Sequence[str], vectors: Tensor) -> Encoded:
-    """Encode each text with `vectors` appended, as one row of a batch.
-
-    The encoders are called directly, so that a gradient can reach the vectors. They must already be loaded.
-    """
-    chunks = ending_in(clip, texts, vectors)
-    outputs = []
-    for key, _, network in encoders(clip):
-        rows = [_without_weights(chunk) for chunk in chunks[key]]
-        outputs.append(network.encode(rows))
-    context = torch.cat([output[0] for output in outputs], dim=2)
-    pooled = outputs[-1][1]
-    return Encoded(context, [{"pooled_output": row} for row in pooled.split(1)])
-
-
 def _without_weights(chunk: Sequence[tuple[Any, float]]) -> list[Any]:
     return [token for token, _ in chunk]
 

@@ -11,7 +11,7 @@ from . import passes, patching, prompt
 from .inpainting import MaskedLatents
 from .model import Model, layer_at, layer_factors, training_sigmas
 from .passes import Options
-from .prompt import Phrase
+from .prompt import Encoded, Phrase
 
 
 def layer_map(phrase: Phrase, factor: int, q: Tensor, k: Tensor, options: Options) -> maps.LayerMap:
@@ -20,8 +20,8 @@ def layer_map(phrase: Phrase, factor: int, q: Tensor, k: Tensor, options: Option
     return maps.LayerMap(factor, maps.word_shares(q, k, options["n_heads"], flags, patching.grid(options)))
 
 
-def word_map(unet: BaseModel, x: Tensor, sigma: Tensor, phrase: Phrase, concat: Tensor | None) -> Tensor:
-    """Return the word's (H, W) attention map on one noisy latent, scaled to [0, 1]. A gradient can pass through it."""
+def word_maps(unet: BaseModel, x: Tensor, sigma: Tensor, phrase: Phrase, concat: Tensor | None) -> Tensor:
+    """Return the word's (B, H, W) attention maps on noisy latents, scaled to [0, 1]. A gradient can pass through."""
     found: list[maps.LayerMap] = []
 
     def read(factor: int, q: Tensor, k: Tensor, _v: Tensor, options: Options) -> None:
@@ -29,8 +29,9 @@ def word_map(unet: BaseModel, x: Tensor, sigma: Tensor, phrase: Phrase, concat: 
 
     layers = layer_factors(unet).items()
     readers = {layer: partial(read, factor) for layer, factor in layers if factor in maps.PAPER_FACTORS}
-    passes.read(unet, x, sigma, phrase.encoded, passes.DIFFERENTIABLE, concat, kind="attn2", readers=readers)
-    return maps.soft_map(found, x.shape[2:])[0]
+    prompts = Encoded.stack([phrase.encoded], len(x), x.device)
+    passes.read(unet, x, sigma, prompts, passes.DIFFERENTIABLE, concat, kind="attn2", readers=readers)
+    return maps.soft_map(found, x.shape[2:])
 
 
 def attention_in(model: Model, latent: Tensor, phrase: Phrase, layer: int, at: float) -> tuple[Tensor, Tensor]:
@@ -54,4 +55,4 @@ def attention_in(model: Model, latent: Tensor, phrase: Phrase, layer: int, at: f
         unmasked = MaskedLatents(latent, cells=torch.zeros_like(latent[:, 0]), blanked=latent)
         concat = unmasked.concat(unet, x.device)  # tells an inpainting model that there is nothing to fill in
         passes.read(unet, x, sigma, phrase.encoded, passes.DIFFERENTIABLE, concat, kind="attn1", readers=readers)
-        return word_map(unet, x, sigma, phrase, concat).cpu(), pictures[0]
+        return word_maps(unet, x, sigma, phrase, concat)[0].cpu(), pictures[0]

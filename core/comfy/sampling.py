@@ -55,8 +55,8 @@ class SamplerRun:
         options.update(passes.back_end(options, self.model.load_device))
 
     def backward_passes(self, x: Tensor) -> BackwardPasses:
-        """Make room for backward passes on one latent at a time, and keep every model of this run loaded."""
-        return BackwardPasses(self.model, x.shape, others=self._guider.loaded_models)
+        """Make room for backward passes on as many of these latents as fit, and keep every model of this run loaded."""
+        return BackwardPasses(self.model, x.shape, rows=len(x), others=self._guider.loaded_models)
 
 
 def custom_sampler(loop: Callable[[SamplerRun, Tensor, Tensor], Tensor]) -> Sampler:

@@ -14,7 +14,7 @@ from comfy.model_patcher import ModelPatcher
 from safetensors.torch import load_file
 
 from . import sandbox_vae
-from .model import LATENT_SIDE, PRESET, Checkpoint
+from .model import LATENT_SIDE, PRESETS, Checkpoint
 
 WEIGHTS = Path(__file__).parents[1] / "assets" / "sandbox"
 SIDE = 32
@@ -61,7 +61,7 @@ def blank_model(*, inpainting: bool) -> ModelPatcher:
             module.num_groups = 4  # the usual 32 would leave one channel a group, which erases mean colour
     patcher = _patcher(model, comfy.model_management.get_torch_device())
     patcher.set_attachments(LATENT_SIDE, SIDE)
-    patcher.set_attachments(PRESET, "blended")
+    patcher.set_attachments(PRESETS, ("blended", "fast"))
     return patcher
 
 

@@ -160,8 +160,8 @@ class Method(ABC, Generic[Config]):
     def preset(cls, name: str, checkpoint: "Checkpoint | None" = None) -> "Method[Any]":
         """The method with one preset's settings."""
         if name == AUTO:
-            preferred = checkpoint.preferred_preset if checkpoint else None
-            name = preferred if preferred and preferred in cls.presets else PAPER
+            preferred = checkpoint.preferred_presets if checkpoint else ()
+            name = next((one for one in preferred if one in cls.presets), PAPER)
         if name not in cls.presets:
             raise InputError(f"{cls.name} has no preset {name!r}. Choose {' or '.join([AUTO, *cls.presets])}.")
         config: Any = cls.presets[name]

@@ -10,7 +10,8 @@ import torch
 from ...core.comfy.start import start
 from ...core.data import samples
 from ...core.errors import InputError
-from ...core.methods.driftremover.config import DriftRemoverConfig
+from ...core.methods.driftremover.config import PRESETS
+from ...core.methods.interface import PAPER
 from ...core.methods.o2mag.config import O2MAGConfig
 from ...core.pipeline.job import DEFAULT_OBJECT
 
@@ -36,7 +37,9 @@ def ablation(options: Namespace) -> object:
     own = options.name, options.object, options.defect, options.mask, options.good
     chosen = [cases.from_files(*own)] if options.defect else cases.drawn()
     checkpoint = checkpoints.load(options.checkpoint, inpainting=not options.plain)
-    config = DriftRemoverConfig().changed(token_steps=options.token_steps)
+    config = PRESETS[options.preset]
+    if options.token_steps is not None:
+        config = config.changed(token_steps=options.token_steps)
     return ablation.measure(checkpoint, chosen, config, options.count, options.seed)
 
 
@@ -115,7 +118,8 @@ def parser() -> ArgumentParser:
     add("--defect", type=Path, nargs="+", default=[], help="one to learn from, then those held out (4 drawn types)")
     add("--mask", type=Path, nargs="+", default=[])
     add("--count", type=int, default=12, help="samples of each defect type (%(default)s)")
-    add("--token-steps", type=int, default=DriftRemoverConfig().tokens.steps)
+    add("--preset", choices=list(PRESETS), default=PAPER)
+    add("--token-steps", type=int, help="optimiser steps for each token (the preset's)")
     add("--seed", type=int, default=0)
     add("--plain", action="store_true", help="use the text-to-image form of sandbox or sd15")
 

@@ -22,7 +22,8 @@ from ...core.methods.driftremover.config import DriftRemoverConfig
 from ...core.methods.driftremover.equations import energies
 from ...core.methods.driftremover.equations.textual_inversion import batches
 from ...core.methods.driftremover.generator import DriftRemoverGenerator
-from ...core.methods.driftremover.tokens import defect_views
+from ...core.methods.driftremover.guidance import AttentionRefinement
+from ...core.methods.driftremover.views import Views
 from ...core.methods.windowed import Reference
 from ...core.pipeline.pipeline import requests_for
 from .cases import Case
@@ -64,9 +65,10 @@ def score(checkpoint: Checkpoint, case: Case, config: DriftRemoverConfig, count:
     job = case.job(DriftRemover(config), seed)
     generator = DriftRemoverGenerator(config, job.setup(checkpoint))
     aar, apo = generator.guides(case.defect)
-    token = aar.defect
+    assert isinstance(aar, AttentionRefinement)
+    token = generator.phrase(case.defect)
     others = [Reference(model, vae, *flawed.read(), focus=True) for flawed in case.flawed[1:]]
-    held_out = defect_views(vae, others, _HELD_OUT_VIEWS, seed)
+    held_out = Views.of_defects(vae, others, _HELD_OUT_VIEWS, seed).encoded
     arms: dict[str, tuple[prompt.Phrase, list[Guide]]] = {
         "word": (prompt.Phrase.of(clip, case.defect, case.defect), []),
         "token": (token, []),
@@ -85,7 +87,7 @@ def score(checkpoint: Checkpoint, case: Case, config: DriftRemoverConfig, count:
         box = window.mask
         for arm, (phrase, guides) in arms.items():
             began = time.perf_counter()
-            output = generator.fill(window, phrase, guides)
+            (output,) = generator.fill([window], phrase, guides)
             scores[arm]["seconds"].append(time.perf_counter() - began)
             assert output.label is not None
             changed = changed_region(output)

@@ -57,7 +57,7 @@ class Count:
 
     def token(self, backward: BackwardPasses) -> int:
         pictures = MaskedLatents(self._latent, self._mask[None], self._latent)
-        objective = textual_inversion.Objective(self.model.model, self._clip, pictures, self._latent.device, backward)
+        objective = textual_inversion.Objective(self.model, self._clip, pictures, backward)
         batch = next(batches(self._latent.shape, training_sigmas(self.model), backward.rows, seed=0))
         with ExitStack() as hooks:
             for hook in guard_residuals(self._clip.cond_stage_model):
@@ -65,12 +65,14 @@ class Count:
             return peak(lambda: objective(torch.ones(1, 768), batch))
 
     def aar(self, backward: BackwardPasses) -> int:
+        """One move of as many latents as the passes take at once."""
+        latents = self._latent.repeat(backward.rows, 1, 1, 1)
         phrase = Phrase(self._conditioning, (1,))
 
         def energy(x: torch.Tensor) -> torch.Tensor:
-            return reading.word_map(self.model.model, x, self._sigma, phrase, None).mean()
+            return reading.word_maps(self.model.model, x, self._sigma, phrase, None).mean()
 
-        return peak(lambda: backward.run(lambda: value_and_gradient(energy, self._latent)))
+        return peak(lambda: backward.run(lambda: value_and_gradient(energy, latents)))
 
     def o2mag(self) -> int:
         """One step with the warm start and the boost both on, which takes more than any real step or inversion."""

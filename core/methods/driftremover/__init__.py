@@ -1,7 +1,7 @@
 """DriftRemover (Yao et al., IJCAI 2025): a learned token fills a box, steered by two energies."""
 
-from ..interface import PAPER, Generator, MaskKind, Method, ModelKind, Setup
-from .config import ALGORITHM, DriftRemoverConfig
+from ..interface import Generator, MaskKind, Method, ModelKind, Setup
+from .config import ALGORITHM, PRESETS, DriftRemoverConfig
 
 
 class DriftRemover(Method[DriftRemoverConfig]):
@@ -11,7 +11,8 @@ class DriftRemover(Method[DriftRemoverConfig]):
     model = ModelKind.INPAINTING
     mask = MaskKind.BOX
     algorithm = ALGORITHM
-    presets = {PAPER: DriftRemoverConfig()}
+    presets = PRESETS
+    preset_help = "For driftremover, fast learns its tokens in a few large steps, and makes fewer of AAR's moves."
 
     def start(self, setup: Setup) -> Generator:
         from .generator import DriftRemoverGenerator  # which imports ComfyUI

@@ -1,9 +1,10 @@
-"""DriftRemover's settings. The defaults are those of the paper and its authors' code."""
+"""DriftRemover's settings and presets. The defaults are those of the paper and its authors' code."""
 
 from pydantic import model_validator
 
 from ...diffusion.schedule import MAX_STEPS, MIN_STEPS
 from ...settings import Settings, fraction, group, setting
+from ..interface import PAPER
 
 ALGORITHM = 2
 
@@ -41,6 +42,11 @@ class DescentConfig(Settings):
         1.0, "Each move is scaled by this. 0 turns it off.", minimum=0.0, maximum=100.0, step=0.05
     )
 
+    @property
+    def acts(self) -> bool:
+        """Whether it ever moves a latent."""
+        return self.strength > 0 and self.start < self.end
+
     @model_validator(mode="after")
     def _require_ordered_range(self) -> "DescentConfig":
         if self.start > self.end:
@@ -62,3 +68,9 @@ class DriftRemoverConfig(Settings):
         step=0.001,
         name="level",
     )
+
+
+PRESETS = {
+    PAPER: DriftRemoverConfig(),
+    "fast": DriftRemoverConfig().changed(token_steps=100, token_batch=2, token_rate=4e-4, aar_repeats=1),
+}

@@ -1,4 +1,4 @@
-"""AAR and APO as guides, which move a sampler's latent down an energy before each step."""
+"""AAR and APO as guides, which move a sampler's latents down an energy before each step."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -11,11 +11,15 @@ from ...comfy import reading
 from ...comfy.gradient import value_and_gradient
 from ...comfy.guides import SamplerState
 from ...comfy.prompt import Phrase
-from ...diffusion.schedule import c_in
+from ...diffusion.schedule import Steer, c_in
 from .config import DescentConfig
 from .equations import energies
 
 Energy = Callable[[Tensor], Tensor]
+"""Takes a batch of latents z, and returns the energy of each."""
+
+EnergyAt = Callable[[Tensor, Tensor], Energy]
+"""Takes the z and the sigma that a sampling step starts from, and returns the energy to descend before that step."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,20 +27,25 @@ class EnergyGuide(ABC):
     descent: DescentConfig
 
     @abstractmethod
-    def energy(self, state: SamplerState, z: Tensor, sigma: Tensor) -> Energy:
-        """The energy to descend before the sampling step that starts from `z`."""
+    def energy(self, state: SamplerState) -> EnergyAt:
+        """Work out what all steps share, and return the function that gives each step's energy."""
 
     @property
     def differentiates_unet(self) -> bool:
         return False
 
     def acts_at(self, progress: float) -> bool:
-        return self.descent.strength > 0 and self.descent.start <= progress < self.descent.end
+        return self.descent.acts and self.descent.start <= progress < self.descent.end
 
-    def move(self, state: SamplerState, x: Tensor, sigma: Tensor, sigma_next: Tensor) -> Tensor:
-        z = x * c_in(sigma)
-        energy = partial(value_and_gradient, self.energy(state, z, sigma))
-        return energies.descend(energy, z, sigma, sigma_next, self.descent) / c_in(sigma)
+    def start(self, state: SamplerState) -> Steer:
+        energy_at = self.energy(state)
+
+        def move(x: Tensor, sigma: Tensor, sigma_next: Tensor) -> Tensor:
+            z = x * c_in(sigma)
+            energy = partial(value_and_gradient, energy_at(z, sigma))
+            return energies.descend(energy, z, sigma, sigma_next, self.descent) / c_in(sigma)
+
+        return move
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,37 +58,46 @@ class AttentionRefinement(EnergyGuide):
 
     @property
     def differentiates_unet(self) -> bool:
-        return self.descent.strength > 0
+        return self.descent.acts
 
-    def energy(self, state: SamplerState, z: Tensor, sigma: Tensor) -> Energy:
-        def attention_map(phrase: Phrase, point: Tensor) -> Tensor:
-            return reading.word_map(state.unet, point / c_in(sigma), sigma, phrase, state.concat)
+    def energy(self, state: SamplerState) -> EnergyAt:
+        return partial(self._energy_at, state)
 
-        good_map = attention_map(self.good, z)
+    def _energy_at(self, state: SamplerState, z: Tensor, sigma: Tensor) -> Energy:
+        def attention_maps(phrase: Phrase, points: Tensor) -> Tensor:
+            return reading.word_maps(state.unet, points / c_in(sigma), sigma, phrase, state.concat)
+
+        good_maps = attention_maps(self.good, z)
         refined = None
 
-        def evaluate(point: Tensor) -> Tensor:
+        def evaluate(points: Tensor) -> Tensor:
             nonlocal refined
-            defect_map = attention_map(self.defect, point)
-            if refined is None:  # the first evaluation settles the refined mask, which saves a UNet pass
-                refined = energies.refined_mask(defect_map.detach(), good_map, state.cells, self.mask_threshold)
-            return energies.attention_energy(defect_map, refined)
+            defect_maps = attention_maps(self.defect, points)
+            if refined is None:  # the first evaluation settles the refined masks, which saves a UNet pass
+                refined = energies.refined_mask(defect_maps.detach(), good_maps, state.cells, self.mask_threshold)
+            return energies.attention_energy(defect_maps, refined)
 
         return evaluate
 
 
 @dataclass(frozen=True, eq=False)
 class PatternOptimization(EnergyGuide):
-    """APO, which pulls patch statistics towards those within the `cells` of real defects' VAE `latents`."""
+    """APO, which pulls patch statistics towards those of `real`: patches of real defects' VAE latents, one to a row."""
 
-    latents: Tensor
-    cells: Tensor
+    real: Tensor
 
-    def energy(self, state: SamplerState, z: Tensor, sigma: Tensor) -> Energy:
-        real_patches = energies.patches(state.unet.process_latent_in(self.latents), self.cells)
-        real = energies.Pattern.of(real_patches.to(z)).noised(sigma)
+    @classmethod
+    def of(cls, descent: DescentConfig, latents: Tensor, cells: Tensor) -> "PatternOptimization":
+        """Take the real patches from within the `cells` of real defects' VAE `latents`."""
+        return cls(descent, energies.patches(latents, cells))
 
-        def evaluate(point: Tensor) -> Tensor:
-            return energies.pattern_energy(real, energies.patches(point, state.cells[None]))
+    def energy(self, state: SamplerState) -> EnergyAt:
+        small_latents = self.real.unflatten(1, (-1, energies.PATCH, energies.PATCH))
+        real = energies.Pattern.of(state.unet.process_latent_in(small_latents).flatten(1).to(state.cells.device))
+        positions = energies.patch_positions(state.cells)
 
-        return evaluate
+        def energy_at(_z: Tensor, sigma: Tensor) -> Energy:
+            noised = real.noised(sigma)
+            return lambda points: energies.pattern_energy(noised, energies.all_patches(points), positions)
+
+        return energy_at

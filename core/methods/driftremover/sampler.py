@@ -15,25 +15,26 @@ from ...progress import Progress
 from .equations import ddpm
 
 
-def guided_sampler(good: MaskedLatents, guides: Sequence[Guide] = ()) -> Sampler:
-    """An ancestral sampler that fills one picture's mask.
+def guided_sampler(good: MaskedLatents, guides: Sequence[Guide] = (), seeds: Sequence[int] = ()) -> Sampler:
+    """An ancestral sampler that fills a picture's mask.
 
+    Give one picture for each latent of a batch, or one for all. With `seeds`, each latent's noise comes from its own
+    seed, and not from the run's.
     It gives an inpainting model the mask and the blanked picture itself, whatever the prompts carry.
     """
 
     def loop(run: SamplerRun, x: Tensor, sigmas: Tensor) -> Tensor:
         require_supported(run.model)
         _require_noise_like(x, good.latents)
-        coarse = good.cells[0].to(x.device)
+        coarse = good.cells.to(x.device)
         concat = good.concat(run.unet, x.device)
         if concat is not None:
             run.set_inpainting_input(concat)
         run.use_fused_attention()
         steer = steering(run, guides, SamplerState(run.unet, coarse, concat), x)
-        # The seed's complement, so that the steps' noise is not the start noise again.
-        generator = torch.Generator().manual_seed(~run.seed % 2**64)
+        noises = ddpm.step_noise(seeds or [run.seed], x.shape, len(sigmas) - 1).to(x)
         background = run.unet.process_latent_in(good.latents).to(x)
-        return ddpm.sample(run.denoise, x, sigmas, background, coarse, steer=steer, generator=generator)
+        return ddpm.sample(run.denoise, x, sigmas, background, coarse[:, None], steer=steer, noises=noises)
 
     return sampling.custom_sampler(loop)
 
@@ -59,19 +60,21 @@ def fill(
     *,
     steps: int,
     guidance: float,
-    seed: int,
+    seeds: Sequence[int],
     progress: Progress,
 ) -> Tensor:
-    """Sample the coarse mask from noise, and return the VAE latent."""
+    """Sample each picture's coarse mask from the noise of its own seed, and return the VAE latents."""
+    shape = good.latents.shape[1:]
+    noise = torch.stack([torch.randn(shape, generator=torch.Generator().manual_seed(seed)) for seed in seeds])
     return sampling.sample(
         model,
-        guided_sampler(good, guides),
+        guided_sampler(good, guides, seeds),
         ddpm.schedule(training_sigmas(model), steps),
         positive=positive,
         negative=negative,
         guidance=guidance,
         start=torch.zeros_like(good.latents),
-        noise=torch.randn(good.latents.shape, generator=torch.Generator().manual_seed(seed)),
-        seed=seed,
+        noise=noise,
+        seed=0,
         progress=progress,
     )

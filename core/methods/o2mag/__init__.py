@@ -13,7 +13,7 @@ class O2MAG(Method[O2MAGConfig]):
     algorithm = ALGORITHM
     presets = PRESETS
     preset_help = (
-        "The others are for o2mag. seeded starts part-way down, from the real defect pasted into the mask. "
+        "For o2mag, seeded starts part-way down, from the real defect pasted into the mask. "
         "fast does that in a few steps, with no AGO. blended is fast, but keeps more of the real defect."
     )
 

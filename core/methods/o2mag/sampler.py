@@ -22,7 +22,7 @@ def background_sampler(
 ) -> Sampler:
     """A DDIM sampler that keeps the background outside the mask.
 
-    Give one background and mask for each latent of a batch, or one for all. Guides see only the first mask.
+    Give one background and mask for each latent of a batch, or one for all.
     """
     first = backgrounds[0]
     targets = torch.stack([latent_region(mask, first.latents.shape[2:]).cells for mask in masks])
@@ -31,7 +31,7 @@ def background_sampler(
         first.require(sigmas, x)
         if run.noise.any() and torch.allclose(run.start_latent, first.latents[:1].to(x), atol=1e-3):
             raise InputError("DDIM Invert's start latent is already noisy. Feed the sampler from DisableNoise.")
-        state = SamplerState(run.unet, targets[0].to(x.device), concat=None)
+        state = SamplerState(run.unet, targets.to(x.device), concat=None)
         return ddim.sample(run.denoise, x, sigmas, backgrounds, targets[:, None], steering(run, guides, state, x))
 
     return sampling.custom_sampler(loop)

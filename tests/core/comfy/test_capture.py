@@ -65,7 +65,7 @@ def test_the_maps_are_the_words_probabilities_at_the_last_step(narrow, run, text
     assert relative_error(layers[10].shares, expected.view(1, 7, 9)) < 1e-4
 
 
-@pytest.mark.parametrize("sampler", ["euler", "heun", "dpmpp_2m", "dpm_2_ancestral", "uni_pc"])
+@pytest.mark.parametrize("sampler", ["euler", "heun", "dpmpp_2m", "dpm_2_ancestral", "uni_pc", "dpm_fast"])
 def test_any_sampler_makes_the_same_image_and_a_label_for_each_latent(run, sampler):
     latent = run(sampler=sampler, batch=2)
     assert relative_error(latent["samples"], run(words=(), sampler=sampler, batch=2)["samples"]) < 1e-4
@@ -73,6 +73,13 @@ def test_any_sampler_makes_the_same_image_and_a_label_for_each_latent(run, sampl
     assert label.shape == heat.shape == (2, 104, 144)
     assert label.unique().tolist() == [0, 1]
     assert not torch.equal(heat[0], heat[1])
+
+
+@pytest.mark.parametrize("at", [0, 0.6, 1])
+def test_maps_are_made_at_one_step_only(run, monkeypatch, at):
+    made, whole = [], maps.word_shares
+    monkeypatch.setattr(maps, "word_shares", lambda *inputs: made.append(1) or whole(*inputs))
+    assert len(capture.captured(run(at=at)["samples"]).layers) == len(made) == 16
 
 
 def test_split_batches_give_the_same_map(run, monkeypatch):

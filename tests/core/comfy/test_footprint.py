@@ -52,6 +52,13 @@ def test_every_method_generates_in_4_gb(count, card):
     assert o2mag < footprint.of(count.model.model, (64, 64)).sample < 2 * o2mag
 
 
+def test_aar_moves_as_many_latents_at_once_as_fit(count, card):
+    size = card(12)
+    backward = count.backward(32)
+    assert 4 < backward.rows < 32
+    assert count.weights + count.aar(backward) < size
+
+
 def test_a_larger_card_takes_as_many_rows_as_fit(count, card):
     for gigabytes, rows in ((12, 4), (6, 1), (7, 2)):
         size = card(gigabytes)

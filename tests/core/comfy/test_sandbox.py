@@ -19,7 +19,7 @@ from flawsmith.core.diffusion.cells import touched
 from flawsmith.core.methods.driftremover import DriftRemover
 from flawsmith.core.methods.driftremover.config import DriftRemoverConfig
 from flawsmith.core.methods.driftremover.generator import DriftRemoverGenerator
-from flawsmith.core.methods.driftremover.tokens import defect_views
+from flawsmith.core.methods.driftremover.views import Views
 from flawsmith.core.methods.o2mag.config import O2MAGConfig
 from flawsmith.core.methods.windowed import Reference
 from flawsmith.core.pipeline.pipeline import requests_for
@@ -85,7 +85,7 @@ def test_driftremovers_token_labels_and_apo_do_their_work(inpainting):
     reference, *others = (Reference(model, vae, *flawed.read(), focus=True) for flawed in case.flawed)
     generator = DriftRemoverGenerator(config, job.setup(inpainting))
     aar, apo = generator.guides("stain")
-    held_out = defect_views(vae, others, 16, seed=0)
+    held_out = Views.of_defects(vae, others, 16, seed=0).encoded
     before, after = ablation.held_out_losses(
         inpainting, held_out, [prompt.word_vectors(clip, "stain"), generator.tokens["stain"].defect.vectors]
     )
@@ -97,7 +97,7 @@ def test_driftremovers_token_labels_and_apo_do_their_work(inpainting):
         for plan in case.plans(job, 2):
             (request,) = requests_for(plan)
             window = generator.cutout(request).model_input(request.seed)
-            generated, _, label = output = generator.fill(window, phrase, guides)
+            generated, _, label = output = generator.fill([window], phrase, guides)[0]
             distance = ablation.pattern_distance(
                 held_out, MaskedLatents.encode(vae, generated[None], window.mask[None])
             )

@@ -1,7 +1,10 @@
 """Textual inversion: a few word vectors are fitted to photos, while everything else stays frozen."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, fields
+from itertools import islice
+from typing import Protocol
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +14,9 @@ from ..config import TextualInversionConfig
 
 CAPTIONS = ("a photo of a", "a photo of", "")
 """What comes before the token while it is learned."""
+
+STRETCH = 25
+"""The optimiser steps that run between two waits for the device."""
 
 
 @dataclass(frozen=True)
@@ -22,9 +28,23 @@ class Batch:
     sigmas: Tensor
     noise: Tensor
 
+    @classmethod
+    def joined(cls, batches: Sequence["Batch"]) -> "Batch":
+        return cls(*map(torch.cat, zip(*(batch._columns() for batch in batches), strict=True)))
+
     def split(self, size: int) -> list["Batch"]:
-        columns = (column.split(size) for column in (self.pictures, self.captions, self.sigmas, self.noise))
-        return [Batch(*part) for part in zip(*columns, strict=True)]
+        return [Batch(*part) for part in zip(*(column.split(size) for column in self._columns()), strict=True)]
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(*(column.to(device) for column in self._columns()))
+
+    def _columns(self) -> list[Tensor]:
+        return [getattr(self, field.name) for field in fields(self)]
+
+
+class Objective(Protocol):
+    def __call__(self, vectors: Tensor, batch: Batch, *, checked: bool) -> tuple[Tensor, Tensor]:
+        """Return a loss and its gradient. Unless it is `checked`, the gradient may have overflowed."""
 
 
 def batches(latents_shape: torch.Size, training_sigmas: Tensor, size: int, seed: int) -> Iterator[Batch]:
@@ -43,21 +63,33 @@ def batches(latents_shape: torch.Size, training_sigmas: Tensor, size: int, seed:
 
 
 def optimise(
-    objective: Callable[[Tensor, Batch], tuple[Tensor, Tensor]],
-    word: Tensor,
-    batches: Iterator[Batch],
-    config: TextualInversionConfig,
-) -> tuple[Tensor, list[float]]:
-    """Eq. 4 by AdamW, starting from a word's vectors. It returns the token's vectors, and the loss at each step.
+    objective: Objective, word: Tensor, batches: Iterator[Batch], config: TextualInversionConfig
+) -> tuple[Tensor, Tensor]:
+    """Eq. 4 by AdamW, on the device of the word's vectors. It returns the token's vectors, and each step's loss.
 
-    `objective` returns a loss and its gradient.
+    Overflow is rare, so it is looked for once in each stretch of steps. A stretch that had one is run again, checked.
     """
     # The word's vectors are averaged or repeated to as many as the token is to have.
-    vectors = F.adaptive_avg_pool1d(word.float().mT, config.vectors).mT.contiguous()
+    vectors = F.adaptive_avg_pool1d(word.float().cpu().mT, config.vectors).mT.contiguous().to(word.device)
     adam = torch.optim.AdamW([vectors], lr=config.rate * config.batch)
+
+    def steps(stretch: Sequence[Batch], *, checked: bool) -> Tensor:
+        losses = []
+        for batch in stretch:
+            loss, vectors.grad = objective(vectors, batch, checked=checked)
+            adam.step()
+            losses.append(loss)
+        return torch.stack(losses)
+
     losses = []
-    for _ in range(config.steps):
-        loss, vectors.grad = objective(vectors, next(batches))
-        adam.step()
-        losses.append(float(loss))
-    return vectors.detach(), losses
+    draws = islice(batches, config.steps)
+    while drawn := list(islice(draws, STRETCH)):
+        stretch = Batch.joined(drawn).to(word.device).split(config.batch)
+        vectors_before, adam_before = vectors.clone(), deepcopy(adam.state_dict())
+        found = steps(stretch, checked=False)
+        if not vectors.isfinite().all():
+            vectors.copy_(vectors_before)
+            adam.load_state_dict(adam_before)
+            found = steps(stretch, checked=True)
+        losses.append(found)
+    return vectors.detach(), torch.cat(losses)

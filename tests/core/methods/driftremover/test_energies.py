@@ -44,7 +44,7 @@ def test_aars_gradient_agrees_with_finite_differences(inpainting):
     with passes.loaded(model, z.shape) as unet:
 
         def attention(point, phrase=defect):
-            return reading.word_map(unet, point / c_in(sigma), sigma, phrase, concat)
+            return reading.word_maps(unet, point / c_in(sigma), sigma, phrase, concat)[0]
 
         refined = (attention(z) > 0.4) & (attention(z, good) > 0.4) & CELLS
         assert 0 < refined.sum() < CELLS.sum()
@@ -55,7 +55,9 @@ def test_aars_gradient_agrees_with_finite_differences(inpainting):
             heat = attention(point)
             return weight * (1 - heat[refined].mean()) + (1 - weight) * heat[~refined].mean()
 
-        energy = AttentionRefinement(PAPER.aar, defect, good, 0.4).energy(SamplerState(unet, CELLS, concat), z, sigma)
+        energy = AttentionRefinement(PAPER.aar, defect, good, 0.4).energy(SamplerState(unet, CELLS[None], concat))(
+            z, sigma
+        )
         value, gradient = value_and_gradient(energy, z)
         assert float(value) == pytest.approx(float(written_out(z)), rel=1e-4)
         check_slopes(written_out, gradient, z, 0.01)
@@ -69,7 +71,7 @@ def test_aars_moves_lower_its_energy(inpainting):
     z, (sigma, sigma_next) = random(0, 1, 4, 16, 12), training_sigmas(model)[[701, 651]]
     with passes.loaded(model, z.shape) as unet:
         concat = torch.cat([CELLS[None, None], torch.zeros_like(z)], 1)
-        energy = guide.energy(SamplerState(unet, CELLS, concat), z, sigma)
+        energy = guide.energy(SamplerState(unet, CELLS[None], concat))(z, sigma)
         assert energy(z) > energy(
             energies.descend(partial(value_and_gradient, energy), z, sigma, sigma_next, guide.descent)
         )
@@ -77,8 +79,8 @@ def test_aars_moves_lower_its_energy(inpainting):
 
 def test_apos_gradient_agrees_with_finite_differences(narrow):
     z, sigma = random(1, 1, 4, 16, 12), training_sigmas(narrow)[201]
-    guide = PatternOptimization(PAPER.apo, 5 * random(2, 2, 4, 16, 12) + 3, torch.stack([CELLS, ~CELLS]))
-    energy = guide.energy(SamplerState(narrow.model, CELLS, None), z, sigma)
+    guide = PatternOptimization.of(PAPER.apo, 5 * random(2, 2, 4, 16, 12) + 3, torch.stack([CELLS, ~CELLS]))
+    energy = guide.energy(SamplerState(narrow.model, CELLS[None], None))(z, sigma)
     _, gradient = value_and_gradient(energy, z)
     check_slopes(energy, gradient, z, 0.02)
     assert not gradient[..., ~CELLS].any()
@@ -141,12 +143,12 @@ def test_the_step_size_comes_from_the_sampling_steps_alpha(narrow):
 @pytest.mark.parametrize(("threshold", "moves"), [(0, 5), (0.1, 2), (2, 0)])
 def test_descent_stops_under_the_threshold(threshold, moves):
     descent = DescentConfig(threshold=threshold, strength=0.5 / float(energies.step_size(SIGMA, SIGMA_NEXT)))
-    z = energies.descend(lambda z: (z.square().sum(), z), torch.ones(1), SIGMA, SIGMA_NEXT, descent)
+    z = energies.descend(lambda z: (z.square().sum(1), z), torch.ones(1, 1), SIGMA, SIGMA_NEXT, descent)
     assert float(z) == pytest.approx(0.5**moves)
 
 
 def test_no_move_is_larger_than_the_noise_left():
     z = energies.descend(
-        lambda z: (z.sum(), 1e6 * z), torch.tensor([1.0, 0.5]), SIGMA, SIGMA_NEXT, DescentConfig(repeats=1)
+        lambda z: (z.sum(1), 1e6 * z), torch.tensor([[1.0, 0.5]]), SIGMA, SIGMA_NEXT, DescentConfig(repeats=1)
     )
-    assert z.tolist() == pytest.approx([1 - 0.5**0.5, 0.5 - 0.5**1.5])
+    assert z[0].tolist() == pytest.approx([1 - 0.5**0.5, 0.5 - 0.5**1.5])

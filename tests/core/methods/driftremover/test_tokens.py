@@ -21,7 +21,7 @@ from flawsmith.core.comfy.model import training_sigmas
 from flawsmith.core.errors import InputError
 from flawsmith.core.methods.driftremover import textual_inversion as tokens
 from flawsmith.core.methods.driftremover.equations.textual_inversion import CAPTIONS, batches
-from flawsmith.core.methods.driftremover.tokens import augmented
+from flawsmith.core.methods.driftremover.views import augmented
 from flawsmith.nodes import LearnDefectToken, LoadDefectToken, SamplePhotos
 from flawsmith.tools.benchmarks import literal
 
@@ -61,7 +61,7 @@ def test_it_saves_ordinary_embeddings_and_changes_nothing_else(inputs, embedding
     clip, reports = inputs["clip"], []
     before = prompt.encode(clip, "rust")[0][0]
     monkeypatch.setattr(comfy.utils, "PROGRESS_BAR_HOOK", lambda *report, **_: reports.append(report[:2]))
-    defect, good, plot = execute(LearnDefectToken, vectors=2, **inputs)
+    defect, good, plot = execute(LearnDefectToken, vectors=2, preset="paper", **inputs)
     assert (defect, good, plot.shape) == ("embedding:rust", "embedding:rust_good", (1, 400, 512, 3))
     assert reports == [(done, 4) for done in range(1, 5)]
 

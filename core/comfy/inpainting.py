@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from comfy.model_base import BaseModel
 from torch import Tensor
 
-from ..diffusion.cells import latent_region
+from ..diffusion.cells import latent_cells
 from . import autoencoder
 from .model import Vae
 
@@ -36,7 +36,7 @@ class MaskedLatents:
         pixels = vae.vae_encode_crop_pixels(pixels)
         if latents is None:
             latents = autoencoder.encode(vae, pixels)
-        cells = torch.stack([latent_region(mask, latents.shape[2:]).cells for mask in masks])
+        cells = torch.stack([latent_cells(mask, latents.shape[2:]) for mask in masks])
         if not blank:
             return cls(latents, cells, None)
         holes = F.interpolate(cells[:, None].float(), pixels.shape[1:3])[:, 0] > 0

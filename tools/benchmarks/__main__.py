@@ -15,7 +15,7 @@ from ...core.methods.interface import PAPER
 from ...core.methods.o2mag.config import O2MAGConfig
 from ...core.pipeline.job import DEFAULT_OBJECT
 
-SPEED_CASES = ("paper", "paper_shared", "fast", "ago", "literal")
+SPEED_CASES = ("paper", "paper_shared", "fast", "ago", "driftremover", "literal")
 OUTLINE_ARMS = ("box", "threshold", "sam")
 
 
@@ -68,7 +68,7 @@ def speed(options: Namespace) -> object:
         cases = list(SPEED_CASES)
     else:
         effort = speed.Effort(options.steps or 2, options.images or 1, ago_steps=1)
-        cases = [case for case in SPEED_CASES if case != "literal"]
+        cases = [case for case in SPEED_CASES if case not in ("driftremover", "literal")]
     return speed.measure(effort, options.cases or cases, options.vram)
 
 
@@ -141,10 +141,10 @@ def parser() -> ArgumentParser:
     add("--token-steps", type=int, default=150, help="optimiser steps for each token (%(default)s)")
 
     add = adders[speed]
-    add("--cases", nargs="+", choices=SPEED_CASES, help="what to time (all, but not literal on a CPU)")
+    add("--cases", nargs="+", choices=SPEED_CASES, help="what to time (all, but on a CPU not the last two)")
     add("--steps", type=int, default=0, help="how many of the 50 to time (50 on a GPU, 2 on a CPU)")
     add("--images", type=int, default=0, help="images in each case (16 on a GPU, 1 on a CPU)")
-    add("--vram", type=float, nargs=2, default=(0, 0), metavar="GB", help="GPU memory for generating and for AGO (all)")
+    add("--vram", type=float, nargs=2, default=(0, 0), metavar="GB", help="GPU memory to sample and to learn (all)")
 
     adders[overhead]("--long", type=int, default=1000, help="samples in the long job (%(default)s)")
     return root

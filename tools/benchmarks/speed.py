@@ -21,7 +21,7 @@ from ...core.methods.o2mag.config import PRESETS, O2MAGConfig
 from ...core.pipeline.job import Job, JobSettings
 from ...core.pipeline.pipeline import Pipeline, SampleId, sample_ids
 from ...core.progress import Progress
-from . import literal
+from . import driftremover_speed, literal
 from .full_size import random_weights
 
 _SIDE = 512
@@ -168,9 +168,20 @@ def _literal_seconds(checkpoint: Checkpoint, unet: nn.Module, steps: int) -> flo
     return _timed(lambda: image(steps), unet, _PAPER.steps / steps)
 
 
+def _driftremover_seconds(checkpoint: Checkpoint, effort: Effort) -> dict[str, float]:
+    """Time one sample, and one step of token learning. No two samples share a window."""
+    real = memory.real_defects([_photo(0) - 0.3 * _mask()[..., None]], [_mask()], Photo.of)
+    inputs = DefectSet({"crack": real}, memory.good_photos(map(_photo, range(1, 1 + 2 * effort.images)), Photo.of))
+    timed = partial(_timed, unet=checkpoint.model.model.diffusion_model)
+    return {
+        "driftremover": driftremover_speed.sample_seconds(checkpoint, inputs, effort.images, timed),
+        "token_step": driftremover_speed.token_step_seconds(checkpoint, inputs, effort.ago_steps, timed),
+    }
+
+
 @torch.inference_mode()
 def measure(effort: Effort, cases: list[str], vram: tuple[float, float]) -> dict[str, object]:
-    """`vram` is the gigabytes that generating and AGO may use of a GPU, or 0 for all of it."""
+    """`vram` is the gigabytes that generating and backward passes may use of a GPU, or 0 for all of it."""
     weights = random_weights()
     checkpoint = stock.checkpoint_from(weights)
     scale = _PAPER.steps / effort.steps
@@ -192,7 +203,14 @@ def measure(effort: Effort, cases: list[str], vram: tuple[float, float]) -> dict
         for name in (name for name in images if name in cases):
             config, sharing, factor = images[name]
             note(name, _image_seconds(checkpoint, config, effort.images, sharing, factor))
-    results = {name: round(seconds[name] / seconds["plain"], 3) for name in images if name in seconds}
+    if "driftremover" in cases:
+        with _card(vram[1], peaks, "driftremover"):
+            inpainting = stock.checkpoint_from(random_weights(inpainting=True))
+            for name, value in _driftremover_seconds(inpainting, effort).items():
+                note(name, value)
+        del inpainting
+    timed_images = [name for name in (*images, "driftremover") if name in seconds]
+    results = {name: round(seconds[name] / seconds["plain"], 3) for name in timed_images}
     results |= {f"{name}_against_fused": round(seconds[name] / seconds["plain_fused"], 3) for name in results}
     if "ago" in cases:
         with _card(vram[1], peaks, "ago"):

@@ -1,15 +1,17 @@
 """DriftRemover's sampling loop as a ComfyUI SAMPLER."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from ...comfy import sampling
+from ...comfy import patching, sampling
 from ...comfy.guides import Guide, SamplerState, steering
 from ...comfy.inpainting import MaskedLatents
-from ...comfy.model import Conditioning, Model, require_supported, training_sigmas
+from ...comfy.model import Conditioning, Model, Unet, require_supported, training_sigmas
+from ...comfy.passes import Options
 from ...comfy.sampling import Sampler, SamplerRun
+from ...comfy.shared_prefix import shared_prefix
 from ...errors import InputError
 from ...progress import Progress
 from .equations import ddpm
@@ -51,6 +53,14 @@ def _require_noise_like(x: Tensor, latents: Tensor) -> None:
         raise InputError("Guided Sampler starts from noise. Feed SamplerCustomAdvanced from RandomNoise.")
 
 
+def _with_shared_prefix(
+    executor: Callable[..., list[Tensor]], unet: Unet, conds: patching.Conds, x: Tensor, sigma: Tensor, options: Options
+) -> list[Tensor]:
+    """Wrap one denoising call. A graph's own prompts may each cover a different area, so only `fill` does this."""
+    with shared_prefix(unet, len(x), options):
+        return executor(unet, conds, x, sigma, options)
+
+
 def fill(
     model: Model,
     good: MaskedLatents,
@@ -67,7 +77,7 @@ def fill(
     shape = good.latents.shape[1:]
     noise = torch.stack([torch.randn(shape, generator=torch.Generator().manual_seed(seed)) for seed in seeds])
     return sampling.sample(
-        model,
+        patching.wrapped(model, "flawsmith_shared_prefix", _with_shared_prefix),
         guided_sampler(good, guides, seeds),
         ddpm.schedule(training_sigmas(model), steps),
         positive=positive,

@@ -92,4 +92,4 @@ def optimise(
             adam.load_state_dict(adam_before)
             found = steps(stretch, checked=True)
         losses.append(found)
-    return vectors.detach(), torch.cat(losses)
+    return vectors.detach().cpu(), torch.cat(losses).cpu()

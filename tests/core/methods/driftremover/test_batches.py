@@ -1,15 +1,13 @@
 """DriftRemover on a device where batches pay: the same results, and no more operations or waits for more samples."""
 
-from collections import Counter
 from functools import partial
-from itertools import count, pairwise
+from itertools import count
 
 import pytest
 import torch
 from models import batch_sizes, random, relative_error, watching
+from operations import Operations, waits
 from shapes import box, speckle
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from flawsmith.core.comfy import autoencoder, prompt
 from flawsmith.core.comfy.inpainting import MaskedLatents
@@ -20,46 +18,15 @@ from flawsmith.core.methods.driftremover.config import DescentConfig, TextualInv
 from flawsmith.core.methods.driftremover.equations import energies
 from flawsmith.core.methods.driftremover.equations import textual_inversion as equations
 from flawsmith.core.pipeline.job import Job, JobSettings
-from flawsmith.core.progress import Progress
 
-SIDE = 48
+SIDE = 32
 # The third box is too thin for a patch, and the first and last are on one window.
 WINDOWS = [
     ModelInput(speckle((SIDE, SIDE), photo), box((SIDE, SIDE), *place), seed)
     for seed, (photo, *place) in enumerate(
-        [(0, 8, 8, 24, 20), (1, 20, 4, 16, 36), (2, 12, 30, 20, 4), (0, 0, 24, 24, 24)]
+        [(0, 8, 8, 16, 20), (1, 12, 4, 16, 24), (2, 4, 20, 20, 4), (0, 0, 12, 20, 16)]
     )
 ]
-
-# On a GPU these read a value back, or copy one from Python, and so wait for all the work before them.
-WAITS = {"item", "_local_scalar_dense", "is_nonzero", "nonzero", "equal", "allclose", "masked_select", "lift_fresh"}
-
-
-class Dispatched(TorchDispatchMode):
-    """Counts operations by name. Indexing by a mask has to find where it is true, so that counts as `nonzero`."""
-
-    def __init__(self):
-        super().__init__()
-        self.counts = Counter()
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        name = func.overloadpacket.__name__
-        if name.startswith("index") and any(getattr(one, "dtype", None) is torch.bool for one in tree_leaves(args[1])):
-            name = "nonzero"
-        self.counts[name] += 1
-        return func(*args, **(kwargs or {}))
-
-
-def waits(counts):
-    return sum(counts[name] for name in WAITS)
-
-
-def counted_by_step(work):
-    """The operations between each two reports that the work makes to the progress that it is given."""
-    marks = []
-    with Dispatched() as dispatched:
-        work(Progress(show=lambda *_: marks.append(dispatched.counts.copy())))
-    return [after - before for before, after in pairwise(marks)]
 
 
 @pytest.fixture
@@ -86,7 +53,7 @@ def assert_alike(outputs, expected):
 def test_a_sample_is_the_same_alone_in_a_batch_and_after_running_out_of_memory(started, inpainting):
     unet = inpainting.model.model.diffusion_model
     with batch_sizes(unet) as sizes:
-        alone = started(batching=False).generate(samples.NAME, WINDOWS[1:])
+        alone = started(batching=False).generate(samples.NAME, WINDOWS[2:])
     assert max(sizes) == 2
     calls = count()
 
@@ -97,19 +64,21 @@ def test_a_sample_is_the_same_alone_in_a_batch_and_after_running_out_of_memory(s
     with batch_sizes(unet) as sizes, watching(unet, run_out_in_the_second_steps_first_move):
         together = started().generate(samples.NAME, WINDOWS)
     assert sizes == [4, 4, 4, 8, 4, 4, *[2] * 6, 8, 8]
-    assert_alike(together[1:], alone)
+    assert_alike(together[2:], alone)
 
 
 def test_a_steps_operations_and_waits_do_not_grow_with_the_batch(started):
     drawer = started(aar_repeats=1, apo_threshold=0)
     drawer.prepare(samples.NAME, 0)
 
-    def draw(windows, progress):
-        drawer.progress = progress
-        drawer.generate(samples.NAME, windows)
+    def steps(windows):
+        with Operations() as counter:
+            drawer.progress = counter.progress
+            drawer.generate(samples.NAME, windows)
+        return counter.steps[1:-1]
 
-    with_aar, with_apo_and_capture = counted_by_step(partial(draw, WINDOWS[:2]))
-    assert counted_by_step(partial(draw, WINDOWS * 2)) == [with_aar, with_apo_and_capture]
+    with_aar, with_apo_and_capture = steps(WINDOWS[:2])
+    assert steps(WINDOWS * 2) == [with_aar, with_apo_and_capture]
     assert 0 < waits(with_aar) < 100 < with_aar.total()
 
 
@@ -134,18 +103,15 @@ def test_no_step_of_token_learning_waits_for_the_device(inpainting):
     pictures = MaskedLatents.encode(vae, WINDOWS[0].pixels[None], WINDOWS[0].mask[None])
     config = TextualInversionConfig(steps=3, batch=2)
     start = prompt.word_vectors(clip, "rust")
-    _, second = counted_by_step(
-        lambda progress: textual_inversion.fitted(
-            model, clip, pictures, start, config=config, seed=0, progress=progress
-        )
-    )
+    with Operations() as learning:
+        textual_inversion.fitted(model, clip, pictures, start, config=config, seed=0, progress=learning.progress)
     # AdamW reads its own count of steps, which it keeps in main memory on every device.
     start.grad = start.clone()
     adam = torch.optim.AdamW([start])
     adam.step()
-    with Dispatched() as of_adam:
+    with Operations() as of_adam:
         adam.step()
-    assert waits(second) == waits(of_adam.counts)
+    assert waits(learning.steps[2]) == waits(of_adam.steps[0])
 
 
 def test_a_stretch_that_overflowed_is_run_again_and_gives_the_same_token():

@@ -1,14 +1,12 @@
 """A batch that mixes masks, windows and references: each sample's own result, at a cost that does not grow with it."""
 
-from collections import Counter
-
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from models import batch_sizes, narrow_model, random, relative_error
+from operations import Operations, waits
 from shapes import box, speckle
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from flawsmith.core.comfy import autoencoder, memory
 from flawsmith.core.comfy.model import LATENT_SIDE, Checkpoint
@@ -21,11 +19,8 @@ from flawsmith.core.methods.o2mag import O2MAG, recordings, triag
 from flawsmith.core.methods.o2mag.config import O2MAGConfig
 from flawsmith.core.methods.o2mag.generator import O2MAGGenerator
 from flawsmith.core.pipeline.job import Job, JobSettings
-from flawsmith.core.progress import Progress
 
 SIZE = 64, 64
-# Each of these reads from the device, or makes a tensor that is then copied to it.
-WAITS = {"_local_scalar_dense", "item", "is_nonzero", "nonzero", "equal", "lift_fresh"}
 
 
 @pytest.fixture
@@ -67,23 +62,10 @@ def test_a_mixed_batch_gives_each_input_its_own_result(make, monkeypatch):
         assert relative_error(output.generated, expected) < 1e-4
 
 
-class Operations(TorchDispatchMode):
-    """Counts PyTorch's operations by name, afresh at each step of progress."""
-
-    def __init__(self):
-        super().__init__()
-        self.steps = [Counter()]
-
-    def __torch_dispatch__(self, operation, _types, args=(), kwargs=None):
-        self.steps[-1][operation.overloadpacket.__name__] += 1
-        return operation(*args, **kwargs or {})
-
-
 def test_a_steps_operations_and_waits_do_not_grow_with_the_batch(make, monkeypatch):
     monkeypatch.setattr(triag, "batches_pay", lambda _: True)
     counter = Operations()
-    progress = Progress(show=lambda *_: counter.steps.append(Counter()))
-    generator = make(progress, warm_start=0.6, boost_start=0.0, boost_end=1.0, inverted=False)
+    generator = make(counter.progress, warm_start=0.6, boost_start=0.0, boost_end=1.0, inverted=False)
     generator.generate("crack", windows(2))
 
     def steps(copies):
@@ -95,7 +77,7 @@ def test_a_steps_operations_and_waits_do_not_grow_with_the_batch(make, monkeypat
     for few, many in zip(steps(1), steps(4), strict=True):
         assert few["scaled_dot_product_attention"] > 0
         assert many == few
-        assert sum(many[name] for name in WAITS) <= 24
+        assert waits(many) <= 24
 
 
 @pytest.mark.parametrize(("spare", "copies_each_step"), [(2**30, False), (0, True)])

@@ -67,7 +67,7 @@ def counting(checkpoint: Checkpoint) -> Iterator[Counts]:
 
 
 def flops_of_each(config: O2MAGConfig) -> Counts:
-    """The mean FLOPs of one of each kind under this config, counted on meta tensors. The mask fills 8% of the window."""
+    """The mean FLOPs of one of each kind, counted on meta tensors with a mask that fills 8% of the window."""
     model, _, autoencoder = stock.sd15_on_meta(torch.float16)
     flops: Counter[str] = Counter()
     rows: Counter[str] = Counter()

@@ -42,7 +42,7 @@ class Placement(Settings):
     )
     mix_types: bool = setting(False, "A photo's further defects may be of any type, and not only of its first one's.")
     per_window: int = setting(
-        20,
+        8,
         "The most samples that share one window of a good photo, under o2mag's paper and seeded presets. "
         "1 places each sample freely, at about twice the cost.",
         minimum=1,

@@ -68,7 +68,7 @@ def test_a_follower_is_the_same_without_its_group(checkpoint):
 
 def test_followers_and_their_retries_take_other_places_in_the_leads_window(checkpoint):
     planner, generator = planner_of(job_of(), checkpoint)
-    keys = [Try("dent", 0), Try("dent", 20), Try("dent", 20, attempt=1), Try("dent", 380)]
+    keys = [Try("dent", 0), Try("dent", 20), Try("dent", 20, attempt=1), Try("dent", 140)]
     plans = [planner.plan(key) for key in keys]
     requests = [request for plan in plans for request in requests_for(plan)]
     window = generator.region(requests[0])

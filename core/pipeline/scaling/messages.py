@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 class Fetch(NamedTuple):
-    """Asks for the result of function number `key` of those that the driver has lent, such as one that reads a photo."""
+    """Asks for the result of the lent function number `key`, such as one that reads a photo."""
 
     key: int
 

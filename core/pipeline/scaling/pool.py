@@ -52,7 +52,7 @@ class Pool:
         self._claims: dict[str, str] = {}  # the process that is computing each entry of the cache
         self._learned: dict[str, dict[str, Tensor]] = {}  # held here too, since the cache may not be writable
         self._last_check = time.monotonic()
-        actor_class: Any = ray.remote(
+        actor_class = ray.remote(  # type: ignore[call-overload]  # Ray's annotations leave out concurrency_groups
             num_cpus=allotment.cpus,
             num_gpus=allotment.gpus,
             max_restarts=_RESTARTS,

@@ -159,7 +159,7 @@ def parser() -> ArgumentParser:
 
     add = adders[workers]
     add("--dataset", type=Path, metavar="DIR", help="photos as generate takes them (the sample washers at 512 px)")
-    add("--count", type=int, default=600, help="samples of each type (%(default)s)")
+    add("--count", type=int, help="samples of each type (what one process makes in about 20 s)")
 
     add = adders[speed]
     add("--cases", nargs="+", choices=SPEED_CASES, help="what to time (all, but on a CPU not the last two)")

@@ -18,6 +18,8 @@ from .loopback import two_nodes
 _COMMAND = "import sys; from flawsmith.core.cli import main; sys.exit(main())"
 _SIZE = (512, 512)
 _GOOD_PHOTOS = 20
+_SECONDS = 20  # of work for one process, unless a count is given
+_ROUND = 64  # samples, which is a full share for each of two workers
 _STEADY = 0.8  # the share of the time between the first and the last sample in which no worker has run dry
 
 
@@ -63,11 +65,12 @@ def _generate(photos: Path, count: int, *flags: str) -> _Run:
     return _Run(seconds, float(rate), hasher.hexdigest())
 
 
-def measure(dataset: Path | None, count: int) -> dict[str, object]:
+def measure(dataset: Path | None, count: int | None) -> dict[str, object]:
     """Run the same command in one process, on one worker, on two, and on a cluster of two nodes that is already up."""
     os.environ["OMP_NUM_THREADS"] = "1"
     with tempfile.TemporaryDirectory() as scratch:
         photos = dataset.resolve() if dataset else _lay_out(Path(scratch))
+        count = count or _ROUND * max(round(_generate(photos, _GOOD_PHOTOS).rate * _SECONDS / _ROUND), 1)
         runs = {
             "one_process": _generate(photos, count),
             "one_worker": _generate(photos, count, "--workers=1"),
@@ -84,4 +87,4 @@ def measure(dataset: Path | None, count: int) -> dict[str, object]:
                 "with_start_up": round(runs[baseline].seconds / runs[name].seconds, 2),
                 "without": round(runs[name].rate / runs[baseline].rate, 2),
             }
-    return results | {"same_bytes": len({run.digest for run in runs.values()}) == 1}
+    return results | {"count": count, "same_bytes": len({run.digest for run in runs.values()}) == 1}

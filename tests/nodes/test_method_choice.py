@@ -51,6 +51,12 @@ def test_a_step_count_widget_changes_only_its_count(sandbox):
     assert chosen_method(sandbox, settings=own, **widgets | {"ago_steps": 3}) == own.changed(ago_steps=3)
 
 
+def test_driftremover_keeps_the_papers_settings_unless_the_loader_asks_for_a_preset(inpainting, narrow):
+    choice = {"method": "driftremover", "steps": 0, "token_steps": 2000}
+    assert chosen_method(inpainting, **choice).config.tokens.steps == 100
+    assert chosen_method(inpainting._replace(model=narrow), **choice).config.tokens.steps == 2000
+
+
 def test_the_report_gives_the_step_counts_that_ran_and_any_that_were_idle():
     choice = {"preset": "fast", "steps": 0, "ago_steps": 500, "token_steps": 9}
     assert described(chosen_method(None, **choice), None, **choice) == (

@@ -68,7 +68,7 @@ def test_driftremovers_samples_do_not_depend_on_the_count(tmp_path):
         assert main(arguments(tmp_path / str(count), count=count, **options)) == 0
     line = json.loads((tmp_path / "1" / "manifest.jsonl").read_text(encoding="utf-8"))
     assert (line["method"], line["inpainting"], line["steps"], line["guidance"]) == ("driftremover", True, 20, 3.5)
-    assert (line["tokens"]["steps"], line["aar"]["repeats"]) == (2, 5)
+    assert (line["tokens"]["steps"], line["aar"]["repeats"]) == (2, 1)  # the sandbox model asks for fast
     for name in (line["image"], line["mask"]):
         assert (tmp_path / "1" / name).read_bytes() == (tmp_path / "2" / name).read_bytes()
 

@@ -151,7 +151,7 @@ def test_every_preset_is_tried_with_a_model_and_the_quick_ones_first():
     assert [one.name for one in recipes.chosen(config, JobSettings(), has_model=False)] == ["paste"]
     chosen = recipes.chosen(config, JobSettings(), has_model=True)
     presets = [f"o2mag:{preset}" for preset in ("blended", "fast", "seeded", "paper")]
-    assert [one.name for one in chosen] == ["paste", *presets, "driftremover"]
+    assert [one.name for one in chosen] == ["paste", *presets, "driftremover:fast", "driftremover:paper"]
     assert [one.method.config.ago_steps for one in chosen[1:5]] == [0, 0, 7, 7]
     assert chosen[4].options() == {"method": "o2mag", "preset": "paper", "ago_steps": 7}
 

@@ -8,7 +8,8 @@ from itertools import islice
 from ...comfy import prompt
 from ...comfy.model import is_inpainting
 from ...data.sets import DefectSet, RealDefect
-from ...placement.planner import NoRoomError, Planner, Try
+from ...placement.planner import NoRoomError, Planner
+from ...placement.plans import Try
 from ...placement.references import SeparateDefect
 from ..interface import Setup
 from ..windowed import Reference

@@ -97,6 +97,9 @@ class Generator(ABC):
     preparing_steps = 0
     """The progress steps that `prepare` takes."""
 
+    prepares_whole_types = False
+    """Whether preparing one reference prepares all of its type."""
+
     drawing_steps = 1
     """The progress steps that `draw` takes for one batch."""
 

@@ -124,7 +124,8 @@ class Pipeline:
         users = defaultdict(list)
         for defect, number in wanted:
             key = Try(defect, number)
-            users[defect, self._planner.first_reference(key)].append(key)
+            reference = 0 if self.generator.prepares_whole_types else self._planner.first_reference(key)
+            users[defect, reference].append(key)
         # No time is spent on a reference that fits nowhere.
         return [reference for reference, keys in users.items() if any(map(self._has_room, keys[:HOPELESS]))]
 

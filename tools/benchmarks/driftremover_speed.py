@@ -14,7 +14,7 @@ from ...core.methods.driftremover.config import DriftRemoverConfig
 from ...core.methods.windowed import Reference
 from ...core.pipeline.job import Job, JobSettings
 from ...core.pipeline.pipeline import requests_for
-from ...core.placement.planner import Try
+from ...core.placement.plans import Try
 from ...core.progress import Progress
 
 Timer = Callable[[Callable[[], object]], float]

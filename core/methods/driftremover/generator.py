@@ -24,6 +24,8 @@ from .tokens import TokenPair
 
 
 class DriftRemoverGenerator(WindowedGenerator):
+    prepares_whole_types = True
+
     def __init__(self, config: DriftRemoverConfig, setup: Setup) -> None:
         super().__init__(setup)
         self._config = config

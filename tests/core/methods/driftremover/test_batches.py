@@ -13,11 +13,13 @@ from flawsmith.core.comfy import autoencoder, prompt
 from flawsmith.core.comfy.inpainting import MaskedLatents
 from flawsmith.core.compositing.cutout import ModelInput
 from flawsmith.core.data import samples
+from flawsmith.core.data.sets import DefectSet
 from flawsmith.core.methods.driftremover import DriftRemover, generator, textual_inversion
 from flawsmith.core.methods.driftremover.config import DescentConfig, TextualInversionConfig
 from flawsmith.core.methods.driftremover.equations import energies
 from flawsmith.core.methods.driftremover.equations import textual_inversion as equations
 from flawsmith.core.pipeline.job import Job, JobSettings
+from flawsmith.core.pipeline.pipeline import Pipeline, sample_ids
 
 SIDE = 32
 # The third box is too thin for a patch, and the first and last are on one window.
@@ -88,6 +90,13 @@ def test_a_window_goes_through_the_vae_once_however_many_boxes_it_has(started, m
     monkeypatch.setattr(autoencoder, "_whole", lambda *inputs: passes.append(len(inputs[-1])) or whole(*inputs))
     drawer.generate(samples.NAME, WINDOWS)
     assert sum(passes) == 2 * 3 + 2 * 4  # each window in and out, and each sample's blanked window and result
+
+
+def test_a_type_is_prepared_once_however_many_references_it_has(inpainting):
+    inputs = samples.sample_set()
+    three = DefectSet({samples.NAME: list(inputs.defects[samples.NAME]) * 3}, inputs.good)
+    pipeline = Pipeline(Job(three, DriftRemover.preset("fast")), inpainting)
+    assert pipeline.references_of(sample_ids([samples.NAME], range(6))) == [(samples.NAME, 0)]
 
 
 def test_each_latent_rests_at_its_own_threshold_and_has_its_own_limit():

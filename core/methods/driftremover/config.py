@@ -4,7 +4,6 @@ from pydantic import model_validator
 
 from ...diffusion.schedule import MAX_STEPS, MIN_STEPS
 from ...settings import Settings, fraction, group, setting
-from ..interface import PAPER
 
 ALGORITHM = 2
 
@@ -71,6 +70,6 @@ class DriftRemoverConfig(Settings):
 
 
 PRESETS = {
-    PAPER: DriftRemoverConfig(),
+    "paper": DriftRemoverConfig(),
     "fast": DriftRemoverConfig().changed(token_steps=100, token_batch=2, token_rate=4e-4, aar_repeats=1),
 }

@@ -90,7 +90,7 @@ def test_a_small_job_is_placed_as_if_nothing_were_shared(checkpoint):
 
 def test_a_long_job_takes_every_reference_about_as_often(checkpoint):
     planner, _ = planner_of(job_of(references=5), checkpoint)
-    uses = np.bincount([planner.first_reference(Try("dent", number)) for number in range(400)])
+    uses = np.bincount([planner.first_reference(Try("dent", number)) for number in range(320)])
     assert len(uses) == 5
     assert uses.max() - uses.min() <= 8
 

@@ -147,7 +147,7 @@ class Choices:
         order = self.rng(key._replace(number=round_number), Stream.REFERENCE, position).permutation(count)
         # A reference that is passed over gives its turn to any other, or the next in order would come up too often.
         stand_ins = self.rng(key, Stream.STAND_INS, position).permutation(count)[:_MOST_PASSED_OVER]
-        return [order[turn], *stand_ins]
+        return [int(order[turn]), *stand_ins.tolist()]
 
     def _photo_count(self, defect: str) -> int:
         return len(self._photo_order(defect))

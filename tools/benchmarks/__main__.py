@@ -93,6 +93,12 @@ def overhead(options: Namespace) -> object:
     return overhead.measure(options.long)
 
 
+def workers(options: Namespace) -> object:
+    from . import workers
+
+    return workers.measure(options.dataset, options.count)
+
+
 def parser() -> ArgumentParser:
     root = ArgumentParser(prog="run.py bench")
     commands = root.add_subparsers(required=True, metavar="NAME")
@@ -103,6 +109,7 @@ def parser() -> ArgumentParser:
         job: "what a sample costs in a whole job of generate, at SD 1.5's size",
         memory: "each stage's GPU memory at SD 1.5's size, counted without a GPU",
         overhead: "time and memory outside the model",
+        workers: "how much faster two Ray workers make paste samples than one",
         transfer: "how much of a defect's colour arrives",
         ablation: "DriftRemover's token, AAR and APO",
     }
@@ -149,6 +156,10 @@ def parser() -> ArgumentParser:
     add("--steps", type=int, default=500, help="training steps of each detector (%(default)s)")
     add("--ago-steps", type=int, default=100, help="AGO steps for each reference (%(default)s)")
     add("--token-steps", type=int, default=150, help="optimiser steps for each token (%(default)s)")
+
+    add = adders[workers]
+    add("--dataset", type=Path, metavar="DIR", help="photos as generate takes them (the sample washers at 512 px)")
+    add("--count", type=int, default=600, help="samples of each type (%(default)s)")
 
     add = adders[speed]
     add("--cases", nargs="+", choices=SPEED_CASES, help="what to time (all, but on a CPU not the last two)")

@@ -1,5 +1,7 @@
 """Blends a generated window back into its photo, so that only the pixels under the mask change."""
 
+import math
+
 import numpy as np
 import torch
 from scipy import ndimage
@@ -7,7 +9,7 @@ from torch import Tensor
 
 from ..data.masks import box_of
 from ..data.photos import is_grey, rgb
-from ..placement.raster import grown, onto, whole
+from ..placement.raster import beside, dilated, grown, onto, whole
 from .focus import Window
 
 _OPAQUE = 0.3  # a change this strong hides the surface's own fine texture
@@ -89,6 +91,12 @@ def fade(mask: Tensor, most: float) -> Tensor:
     """
     if mask.all():
         return mask.float()
-    depth = torch.from_numpy(np.asarray(ndimage.distance_transform_edt(mask.numpy()), np.float32))
-    fade_width = (depth.max() / 4).clamp(1, most)
-    return (depth / fade_width).clamp(max=1)
+    inside = mask.numpy()
+    if most <= 2 and not dilated(~inside, 2 * math.ceil(4 * most) - 1).all():
+        # The mask is deep enough for the whole fade, and only the two outermost rings of pixels lie within that.
+        depth = np.full(inside.shape, most, np.float32)
+        depth[dilated(~inside, 3)] = math.sqrt(2)
+        depth[beside(~inside)] = 1
+        return torch.from_numpy(np.minimum(depth / np.float32(most), 1) * inside)
+    depth = ndimage.distance_transform_edt(inside).astype(np.float32)
+    return torch.from_numpy(np.minimum(depth / (depth.max() / 4).clip(1, most), 1))

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from kornia.filters import gaussian_blur2d
+import torch.nn.functional as F
 from scipy import ndimage
 from torch import Tensor
 
 from ..data.instances import GAP
 from ..data.masks import box_of
-from ..data.photos import rgb
-from ..placement.raster import gaps_closed, grown, piece_areas
+from ..data.photos import planar, rgb
+from ..placement.raster import blurred, dilated, gaps_closed, grown, holes_filled, joined_to, piece_areas, values_at
 
 VISIBLE = 8 / 255
 """A sample needs at least this mean change under its label, unless the real defect is itself that faint."""
@@ -59,10 +59,9 @@ def _visible_regions(magnitude: Tensor, mask: Tensor) -> tuple[np.ndarray, float
 
     The magnitude is first smoothed within the mask, so that the regions have no specks or pinholes.
     """
-    inside = mask.float().numpy()
-    blurred = ndimage.gaussian_filter(magnitude.numpy() * inside, _SMOOTHING)
-    coverage = ndimage.gaussian_filter(inside, _SMOOTHING).clip(1e-6)
-    smoothed = blurred * inside / coverage
+    inside = mask.float()
+    total, coverage = blurred(torch.stack([magnitude * inside, inside]), _SMOOTHING)
+    smoothed = (total * inside / coverage.clamp(min=1e-6)).numpy()
     threshold = min(max(float(smoothed.max()) / 5, _MIN_THRESHOLD), _MAX_THRESHOLD)
     return smoothed > threshold, threshold
 
@@ -75,24 +74,27 @@ def refine_mask(good: Tensor, result: Tensor, mask: Tensor, size: Tensor | None 
     label = torch.zeros_like(mask)
     if mask.any():
         box = grown(box_of(mask), 2, mask.shape)
-        magnitude = (rgb(result)[box] - rgb(good)[box]).abs().amax(2) if size is None else size[box]
+        magnitude = planar(rgb(result)[box] - rgb(good)[box]).abs_().amax(2) if size is None else size[box]
         regions, threshold = _visible_regions(magnitude, mask[box])
         changed = regions & (magnitude.numpy() > threshold / 2)  # smoothing spread the regions; this takes that back
         # Within a large defect, some of the new surface matches the old by chance, but a true ring keeps its hole.
         changed = _without_gaps(changed)
-        untouched_areas = piece_areas(magnitude.numpy() == 0)
-        changed &= untouched_areas <= _BY_CHANCE
+        untouched = magnitude.numpy() == 0
+        if (changed & untouched).any():
+            changed &= piece_areas(untouched) <= _BY_CHANCE
         label[box] = torch.from_numpy(_without_crumbs(changed & mask[box].numpy()))
     return Labelled(torch.where(label[..., None], result, good), label)
 
 
 def _without_gaps(changed: np.ndarray) -> np.ndarray:
     """Return the mask with those gaps closed and holes filled that are small for its area."""
-    area = int(changed.sum())
+    area = np.count_nonzero(changed)
     closed = gaps_closed(changed, _GAPS)
-    holes = ndimage.binary_fill_holes(closed) & ~closed
-    pinholes = holes & (piece_areas(holes) <= _PINHOLE * area)
-    return closed | pinholes
+    filled = holes_filled(closed)
+    holes = filled & ~closed
+    if np.count_nonzero(holes) <= _PINHOLE * area:
+        return filled
+    return closed | (holes & (piece_areas(holes) <= _PINHOLE * area))
 
 
 def _without_crumbs(label: np.ndarray) -> np.ndarray:
@@ -100,7 +102,7 @@ def _without_crumbs(label: np.ndarray) -> np.ndarray:
 
     Pieces are grouped as the exports group them, so the dots and dashes of a thin crack count together.
     """
-    groups, count = ndimage.label(ndimage.maximum_filter(label, GAP + 1), np.ones((3, 3)))
+    groups, count = ndimage.label(dilated(label, GAP + 1), np.ones((3, 3)))
     if count < 2:
         return label
     areas = np.bincount(groups[label], minlength=count + 1)
@@ -122,7 +124,7 @@ def rejection_reason(
         return NO_CHANGE
     if area < filled * int(claimed.count_nonzero()):
         return TOO_SMALL
-    difference = rgb(sample.pixels)[sample.label] - rgb(good)[sample.label]
+    difference = values_at(rgb(sample.pixels) - rgb(good), sample.label)
     return TOO_FAINT if _mean_magnitude(difference) < least else None
 
 
@@ -142,8 +144,8 @@ def is_only_redrawn(good: Tensor, sample: Labelled) -> bool:
     tone_change = _mean_magnitude(tones_after - tones_before)
     if tone_change >= VISIBLE:
         return False
-    blurred = gaussian_blur2d(difference.permute(2, 0, 1)[None], (17, 17), (2.0, 2.0), border_type="constant")
-    blurred_change = _mean_magnitude(blurred[0].permute(1, 2, 0)[label])
+    from_afar = blurred(F.pad(difference.permute(2, 0, 1), (1, 1, 1, 1)), 2.0)[:, 1:-1, 1:-1]
+    blurred_change = _mean_magnitude(from_afar.permute(1, 2, 0)[label])
     return bool(max(tone_change, blurred_change) < _mean_magnitude(difference[label]) / 4)
 
 
@@ -166,7 +168,7 @@ def check(
     regions, _ = _visible_regions(magnitude, torch.ones_like(claimed))
     if not claimed.all() and regions[~claimed.numpy()].mean() > 0.5:
         return OTHER_PHOTO
-    connected = ndimage.binary_propagation(regions & claimed.numpy(), structure=np.ones((3, 3)), mask=regions)
+    connected = joined_to(claimed.numpy(), regions, diagonally=True)
     sample = refine_mask(good, result, torch.from_numpy(connected) | claimed, magnitude)
     return rejection_reason(good, sample, sample.label, least) or sample
 

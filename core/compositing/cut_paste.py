@@ -1,7 +1,7 @@
 """Cut-paste: the real defect, warped into a target mask at the photo's full resolution and relit for its new place."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +12,7 @@ from scipy import ndimage
 from skimage.morphology import skeletonize
 from torch import Tensor
 
-from ..data.photos import Box, Photo, is_grey, rgb
+from ..data.photos import Box, Photo, is_grey, planar, rgb
 from ..placement.outline import Outline
 from ..placement.raster import Raster, grown, nearest_inside, pixel_centres, relative
 from ..placement.search import TargetMask
@@ -70,7 +70,7 @@ class SourcePatch:
     def __init__(self, photo: Photo, mask: Tensor) -> None:
         self._outline = Outline(mask)
         box = grown(self._outline.box, MARGIN, photo.size)
-        pixels = rgb(photo.pixels(box))
+        pixels = planar(rgb(photo.pixels(box)))
         inside = mask[box]
         surface = inpaint_smoothly(pixels, inside)
         self.contrast = float((pixels - surface)[inside].abs().amax(1).mean())
@@ -80,25 +80,28 @@ class SourcePatch:
         self._grain = grain(pixels, inside)
         self._two_tones = TwoTones.of(pixels)
         self._inside = inside.numpy()
-        continued = torch.cat([pixels, surface], dim=2)[nearest_inside(self._inside)]
-        self._raster = Raster(continued.permute(2, 0, 1).contiguous(), box)
+        nearest = np.ravel_multi_index(nearest_inside(self._inside), inside.shape)
+        self._raster, self._surface = (
+            Raster(torch.from_numpy(one.permute(2, 0, 1).flatten(1).numpy().take(nearest, axis=1)), box)
+            for one in (pixels, surface)
+        )
 
     def pasted(self, photo: Photo, box: Box, target: TargetMask, jitter: Jitter) -> Tensor:
         """The pixels of one box of a good photo, with this defect in the target mask."""
-        pixels = photo.pixels(box)
+        pixels = planar(photo.pixels(box))
         near = grown(relative(target.box, box), MARGIN, pixels.shape[:2])
         rows, columns = (
             slice(side.start + origin.start, side.stop + origin.start) for side, origin in zip(near, box, strict=True)
         )
         mask = target.within((rows, columns))
-        original = rgb(pixels)[near]
+        original = planar(rgb(pixels)[near])
 
-        colours = self._part_colour, part_colour(original, mask)
+        colours = self._part_colour, None if self._part_colour is None else part_colour(original, mask)
         defect, old_surface = (recoloured(one, *colours) for one in self._warped(target, (rows, columns), mask))
         change = relit(defect, old_surface, self._tones, original, mask) - original
         opacity = matte(change, mask, math.hypot(self._grain, grain(original, mask)))
         # The tint follows the defect, so that it draws no outline round a faint rim.
-        tint = change.abs().amax(2, keepdim=True) * torch.tensor(jitter.tint)
+        tint = (change.abs().amax(2) * torch.tensor(jitter.tint)[:, None, None]).permute(1, 2, 0)
         change = jitter.strength * (change + tint)
         if is_grey(pixels):
             change = change.mean(2, keepdim=True)
@@ -113,13 +116,13 @@ class SourcePatch:
 
     def _warped(self, target: TargetMask, box: Box, mask: Tensor) -> tuple[Tensor, Tensor]:
         """The defect and its old surface, as the target's warp lays them on one box of the good photo."""
-        points = target.warp.backward(pixel_centres(box)) * self._outline.spread / target.outline.spread
-        points = self._outline.pose.forward(points.flatten(0, 1)).view(points.shape)
+        in_frame = target.warp.backward(pixel_centres(box))
+        to_source = replace(self._outline.pose, stretch=self._outline.spread / target.outline.spread)
+        points = to_source.forward(in_frame.flatten(0, 1)).view(in_frame.shape)
         has_own_shape = target.outline.box == self._outline.box and target.outline.area == self._outline.area
         if not has_own_shape:
             points = self._pulled_inside(points, mask)
-        defect, surface = self._raster.at(points, "bicubic").permute(1, 2, 0).chunk(2, dim=2)
-        return defect, surface
+        return self._raster.at(points, "bicubic").permute(1, 2, 0), self._surface.at(points).permute(1, 2, 0)
 
     def _pulled_inside(self, points: Tensor, mask: Tensor) -> Tensor:
         """Another shape misses a thin or hollow defect in places. There it reads the defect as deep as it is itself."""

@@ -1,7 +1,11 @@
 """Parts of one kind often come in several colours. A defect of the part's own material takes the new part's."""
 
+import numpy as np
+import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from ..placement.raster import quantiles, values_at
 
 _STRONGEST = 0.8  # a part's colour is the mean of the pixels above this quantile of saturation
 _COLOURED = 0.08  # the least chroma of a part that has a colour
@@ -17,10 +21,9 @@ def part_colour(pixels: Tensor, mask: Tensor) -> Tensor | None:
     """The chroma of the most colourful surface outside the mask, or None if all of that is about grey."""
     if mask.all():
         return None
-    chroma = _chroma(pixels[~mask])
-    chroma = chroma[:: 1 + len(chroma) // 50_000]
-    saturation = chroma.norm(dim=1)
-    colour = chroma[saturation >= saturation.quantile(_STRONGEST)].mean(0)
+    chroma = _chroma(values_at(pixels, ~mask, 50_000)).numpy().T
+    saturation = np.sqrt(np.square(chroma).sum(0))
+    colour = torch.from_numpy(chroma.compress(saturation >= quantiles(saturation, [_STRONGEST]), axis=1).mean(1))
     return colour if colour.norm() >= _COLOURED else None
 
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
-from scipy import ndimage
 from torch import Tensor
+
+from ..placement.raster import dilated, quantiles, values_at
 
 _MAX_GAIN = 2.0
 _OPAQUE = 0.25  # what differs this much from the surface is the defect's own colour, and not a tint of the surface's
@@ -31,22 +32,16 @@ class Tones:
     @classmethod
     def around(cls, pixels: Tensor, mask: Tensor) -> "Tones":
         """Measure a picture outside a mask, and outside the faint rim that a mask often misses."""
-        outside = torch.from_numpy(~ndimage.maximum_filter(mask.numpy(), 2 * _RIM + 1))
-        pixels = pixels[outside] if outside.any() else pixels.flatten(0, 1)
-        pixels = pixels[:: 1 + len(pixels) // 50_000]
-        brightness = pixels.mean(1)
-        darkest, brightest = brightness.quantile(torch.tensor([_OUTLIERS, 1 - _OUTLIERS]))
+        outside = ~dilated(mask.numpy(), 2 * _RIM + 1)
+        channels = values_at(pixels, outside if outside.any() else ~outside, 50_000).numpy().T
+        brightness = channels.mean(0)
+        darkest, brightest = quantiles(brightness, [_OUTLIERS, 1 - _OUTLIERS])
         # A tone is all that is near an extreme, so that it does not depend on how much of it there is.
         near = _TONE_WIDTH * (brightest - darkest)
-        dark = pixels[brightness <= darkest + near]
-        bright = pixels[brightness >= brightest - near]
-        return cls(
-            dark=dark.median(0).values,
-            median=pixels.median(0).values,
-            bright=bright.median(0).values,
-            dark_share=len(dark) / len(pixels),
-            bright_share=len(bright) / len(pixels),
-        )
+        dark = channels.compress(brightness <= darkest + near, axis=1)
+        bright = channels.compress(brightness >= brightest - near, axis=1)
+        tones = (torch.from_numpy(quantiles(one, [0.5])[0]) for one in (dark, channels, bright))
+        return cls(*tones, dark.shape[1] / len(brightness), bright.shape[1] / len(brightness))
 
     @property
     def range(self) -> float:
@@ -105,7 +100,7 @@ def _moved(defect: Tensor, old_surface: Tensor, new_surface: Tensor) -> Tensor:
     gain = _gain(old_surface, new_surface)
     # A glint on a dark surface would burn out under the whole gain of a bright one.
     is_brighter = defect.mean(2, keepdim=True) > old_brightness
-    gain = torch.where(is_brighter, gain.sqrt(), gain)
+    gain = gain.lerp(gain.sqrt(), is_brighter.float())
     difference = defect - old_surface
     opacity = (difference.abs().amax(2, keepdim=True) / _OPAQUE).clamp(max=1)
     old_colour = new_brightness + gain * (old_surface - old_brightness)
@@ -116,14 +111,16 @@ def inpaint_smoothly(pixels: Tensor, mask: Tensor) -> Tensor:
     """Fill the mask from the pixels round it, by push-pull interpolation on an image pyramid."""
 
     def halved(values: Tensor) -> Tensor:
-        return F.avg_pool2d(F.pad(values, (1, 1, 1, 1), "replicate"), 3, 2)
+        padded = F.pad(values, (1, 1, 1, 1), "replicate")
+        rows = padded[:, :, :-2:2] + padded[:, :, 1:-1:2] + padded[:, :, 2::2]
+        return (rows[..., :-2:2] + rows[..., 1:-1:2] + rows[..., 2::2]) / 9
 
     def fill(sums: Tensor, weights: Tensor) -> Tensor:
         if weights.min() > 0 or weights.numel() == 1:
             return sums / weights.clamp(min=1e-6)
         coarse = F.interpolate(fill(halved(sums), halved(weights)), sums.shape[2:], mode="bilinear")
         trust = (2 * weights).clamp(max=1)
-        return trust * sums / weights.clamp(min=1e-6) + (1 - trust) * coarse
+        return coarse.mul_(1 - trust).addcmul_(sums, trust / weights.clamp(min=1e-6))
 
     known = (~mask).float()[None, None]
     return fill(pixels.permute(2, 0, 1)[None] * known, known)[0].permute(1, 2, 0)

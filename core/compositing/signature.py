@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..data.masks import box_of
 from ..data.photos import Photo, rgb
-from ..placement.raster import grown
+from ..placement.raster import beside, blurred, grown, quantiles
 
 Array = NDArray[np.floating]
 
@@ -23,6 +23,7 @@ _QUANTILES = 0.05, 0.25, 0.5, 0.75, 0.95
 _BANDS = 1, 2, 4  # the standard deviations, in pixels, of the blurs that part the texture's bands
 _BAND_WEIGHT = 4  # a band's amplitude is about a quarter of the contrast that makes it
 _ABOVE_GRAIN = 4  # hardly any good surface differs from its mean by this many times the median
+_MOST_PIXELS = 50_000  # a larger mask is measured at about this many
 _DARKEST = 0.25  # added to the surface's luminance, so that noise on a black one is no contrast
 
 # Rows of luminance, red against blue, and green against both.
@@ -91,20 +92,26 @@ def _features(pictures: list[Tensor], mask: Tensor) -> list[Array]:
     """Return each picture's features under the mask, as contrasts with the surface that the first has round it."""
     inside = mask.numpy()
     colours = [_opponent_colours(picture) for picture in pictures]
-    surface = _surface(colours[0], inside)[:, inside]
+    places = np.flatnonzero(inside)
+    places = places[:: 1 + len(places) // _MOST_PIXELS]
+    surface = _taken(_surface(colours[0], inside), places)
     brightness = surface[0].mean() + _DARKEST
     features = []
     for colour in colours:
-        tones = np.quantile(colour[:, inside] - surface, _QUANTILES, axis=1)
-        texture = _BAND_WEIGHT * _band_amplitudes(colour[0], inside)
+        tones = quantiles(_taken(colour, places) - surface, _QUANTILES)
+        texture = _BAND_WEIGHT * _band_amplitudes(colour[0], places)
         features.append(np.concatenate([tones.ravel(), texture]) / brightness)
     return features
 
 
-def _band_amplitudes(luminance: Array, inside: NDArray[np.bool_]) -> Array:
-    """Return the mean amplitude under the mask of each difference of Gaussians, from the finest to the coarsest."""
-    blurred = [ndimage.gaussian_filter(luminance, sigma, truncate=3)[inside] for sigma in _BANDS]
-    bands = np.diff([luminance[inside], *blurred], axis=0)
+def _taken(values: Array, places: NDArray[np.intp]) -> Array:
+    return values.reshape(len(values), -1).take(places, axis=1)
+
+
+def _band_amplitudes(luminance: Array, places: NDArray[np.intp]) -> Array:
+    """Return the mean amplitude at these flat indexes of each difference of Gaussians, from finest to coarsest."""
+    blurs = [blurred(torch.from_numpy(luminance), sigma).numpy().take(places) for sigma in _BANDS]
+    bands = np.diff([luminance.take(places), *blurs], axis=0)
     return np.abs(bands).mean(1)
 
 
@@ -113,12 +120,13 @@ def _surface(colour: Array, inside: NDArray[np.bool_]) -> Array:
 
     The pixels next to the mask are left out, since a defect often spills a little over its label.
     """
-    half_width = float(ndimage.distance_transform_edt(np.pad(inside, 1)).max())
+    stride = 1 + min(inside.shape) // 128
+    half_width = stride * float(ndimage.distance_transform_edt(np.pad(inside[::stride, ::stride], 1)).max())
     sigma = 0.8 * max(half_width, 2)
-    known = np.where(ndimage.binary_dilation(inside), np.float32(1e-4), np.float32(1))
+    known = np.where(beside(inside), np.float32(1e-4), np.float32(1))
     weighted = torch.from_numpy(np.concatenate([colour * known, known[None]]))
     step = max(int(sigma / 2), 1)  # a wide blur is as good on a coarser grid
     coarse = F.adaptive_avg_pool2d(weighted, (-(-inside.shape[0] // step), -(-inside.shape[1] // step)))
-    blurred = torch.from_numpy(ndimage.gaussian_filter(coarse.numpy(), (0, sigma / step, sigma / step)))
-    means = blurred[:3] / blurred[3]
+    sums = torch.from_numpy(ndimage.gaussian_filter(coarse.numpy(), (0, sigma / step, sigma / step)))
+    means = sums[:3] / sums[3]
     return F.interpolate(means[None], inside.shape, mode="bilinear")[0].numpy()

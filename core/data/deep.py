@@ -1,4 +1,4 @@
-"""Reads and writes 16-bit colour images with PyAV, because Pillow cuts them to 8 bits.
+"""Reads 16-bit colour images with PyAV, because Pillow cuts them to 8 bits.
 
 PyAV is slow to import, so it is imported only when such a file turns up.
 """
@@ -31,16 +31,3 @@ def decode(source: Path | io.BytesIO, *, alpha: bool) -> NDArray[np.uint16]:
     with av.open(io.BytesIO(content), "r", _FORMATS[file_format]) as file:
         frame = next(file.decode(video=0))
     return np.asarray(frame.to_ndarray(format="rgba64le" if alpha else "rgb48le"), np.uint16)
-
-
-def encode(array: NDArray[np.uint16]) -> bytes:
-    """Encode an (H, W, 3) or (H, W, 4) array as a 16-bit PNG."""
-    import av
-
-    encoder = av.CodecContext.create("png", "w")
-    encoder.height, encoder.width, channels = array.shape
-    pixel_format = "rgba64be" if channels == 4 else "rgb48be"
-    encoder.pix_fmt = pixel_format
-    packets = encoder.encode(av.VideoFrame.from_ndarray(array, pixel_format))
-    packets += encoder.encode(None)  # flushes the encoder
-    return b"".join(bytes(packet) for packet in packets)

@@ -1,10 +1,10 @@
 """Reads and writes photos. "Pixels" are (H, W, C) float tensors in [0, 1], with 1, 3 or 4 channels."""
 
 import io
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,8 +15,9 @@ from PIL import ExifTags, Image
 from torch import Tensor
 
 from ..errors import InputError
-from . import deep
+from . import deep, png
 from .jpeg import Jpeg
+from .recent import Recent
 
 MAX_PIXELS = 120_000_000
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pnm", ".gif", ".avif")
@@ -28,7 +29,7 @@ _COMMON_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
 Box = tuple[slice, slice]
 WHOLE: Box = (slice(None), slice(None))
 
-_QUICK = {"compress_level": 1, "compress_type": zlib.Z_RLE}  # on photos, several times faster than the default
+_RECENT_BYTES = 2**28
 _TWELVE_BITS = 4095
 _HOT_PIXELS = 1e-5  # the share of a sensor's pixels that may be stuck above its range
 _JPEG_QUALITY = 95
@@ -88,11 +89,7 @@ class Photo:
 
     def png(self) -> bytes:
         """Encode the photo as a PNG at its own bit depth."""
-        if self.array.dtype == np.uint16 and self.array.shape[2] > 1:
-            return deep.encode(self.array)
-        file = io.BytesIO()
-        Image.fromarray(_flat(self.array)).save(file, "PNG", icc_profile=self.profile, **_QUICK)
-        return file.getvalue()
+        return png.encode(self.array, self.profile)
 
     @property
     def fits_jpeg(self) -> bool:
@@ -116,11 +113,16 @@ def _flat(array: NDArray[Any]) -> NDArray[Any]:
     return array[..., 0] if array.shape[2] == 1 else array
 
 
+_recent = Recent[Photo](_RECENT_BYTES, lambda photo: photo.array.nbytes)
+
+
 def read_photo(file: Path) -> Photo:
     """Read a photo and turn it upright, as an image viewer shows it."""
     if file.suffix.lower() in UNREADABLE:
         raise UnreadableError(f"{file} is in a format that cannot be read. Export it as a PNG or JPEG.")
-    return decode_photo(file, str(file))
+    with opened(file, str(file)) as image:  # which refuses what is no photo before all of it is read
+        photo = _recent.decoded(file.read_bytes(), lambda: _photo(image, file, str(file)))
+    return replace(photo, array=photo.array.copy())
 
 
 def decode_photo(source: Path | io.BytesIO, name: str) -> Photo:
@@ -152,15 +154,19 @@ def read_header(file: Path) -> Header:
         return Header(size, orientation, is_plain)
 
 
+@cache
+def _formats() -> list[str]:
+    """Pillow would hand some other formats to an outside program, whatever the file is called."""
+    known = Image.registered_extensions()
+    return list(dict.fromkeys(known[suffix] for suffix in SUFFIXES if suffix in known))
+
+
 @contextmanager
 def opened(source: Path | io.BytesIO, name: str) -> Iterator[Image.Image]:
     """Open an image within the size limit, and report Pillow's errors as ones that a user can act on."""
     too_large = InputError(f"{name} is over the limit of {MAX_PIXELS // 10**6} megapixels. Crop or shrink it.")
-    known = Image.registered_extensions()
-    # Pillow would hand some other formats to an outside program, whatever the file is called.
-    formats = sorted({known[suffix] for suffix in SUFFIXES if suffix in known})
     try:
-        with Image.open(source, formats=formats) as image:
+        with Image.open(source, formats=_formats()) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
             yield image
@@ -238,6 +244,17 @@ def upright(array: NDArray[Any], orientation: int) -> NDArray[Any]:
 def rgb(pixels: Tensor) -> Tensor:
     """Return a three-channel view of the pixels: grey is repeated, and alpha is dropped."""
     return pixels[..., :3].expand(-1, -1, 3)
+
+
+def planar(pixels: Tensor) -> Tensor:
+    """Return the same pixels, stored a channel at a time. Arithmetic across channels is then several times as fast."""
+    return pixels.permute(2, 0, 1).contiguous().permute(1, 2, 0)
+
+
+def grey_of(pixels: Tensor) -> Tensor:
+    """Return the (H, W) mean of red, green and blue."""
+    red, green, blue = rgb(pixels).unbind(2)
+    return (red + green + blue) / 3
 
 
 def is_grey(pixels: Tensor) -> bool:

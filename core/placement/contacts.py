@@ -11,9 +11,9 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-from ..data.photos import Box, Photo, rgb
+from ..data.photos import Box, Photo, grey_of
 from .outline import Outline
-from .raster import Map, grown, onto, pixel_centres
+from .raster import Map, beside, dilated, grown, onto, pixel_centres
 
 _LEAST_RANGE = 0.3  # between the defect's tone and the other surface's
 _SAME_TONE = 0.15  # of that range
@@ -38,7 +38,7 @@ class Contacts:
     def of(cls, photo: Photo, outline: Outline, defects: Tensor, reach: float) -> "Contacts | None":
         """Find the contacts within `reach` pixels, if the defect has one tone and lies at an edge of that tone."""
         box = grown(outline.box, reach + 1, photo.size)
-        grey = rgb(photo.pixels(box)).mean(2)
+        grey = grey_of(photo.pixels(box))
         own = onto(outline.mask, outline.box, box)
         near = torch.from_numpy(ndimage.distance_transform_edt(~own.numpy()) <= reach) & ~defects[box]
         darkest, brightest = map(float, grey.aminmax())
@@ -69,15 +69,15 @@ def _count_surfaces(photo: Photo, mask: Tensor, box: Box, is_bright: bool) -> tu
     rows, columns = mask.nonzero().unbind(1)
     extent = math.hypot(float(rows.max() - rows.min()), float(columns.max() - columns.min()))
     window = grown(box, extent, photo.size)
-    grey = rgb(photo.pixels(window)).mean(2).numpy()
+    grey = grey_of(photo.pixels(window)).numpy()
     inside = onto(mask, box, window).numpy()
-    beside = ndimage.binary_dilation(inside) & ~inside
-    nearby = grey[ndimage.maximum_filter(inside, 9)]
+    touching = beside(inside) & ~inside
+    nearby = grey[dilated(inside, 9)]
     own_tone = (grey > (nearby.min() + nearby.max()) / 2) == is_bright
 
     def count(surface: Map) -> int:
         pieces, _ = ndimage.label(surface & ~inside)
         areas = np.bincount(pieces.ravel())
-        return sum(1 for piece in np.unique(pieces[beside]) if piece > 0 and areas[piece] >= _SPECK)
+        return sum(1 for piece in np.unique(pieces[touching]) if piece > 0 and areas[piece] >= _SPECK)
 
     return count(own_tone), count(~own_tone)

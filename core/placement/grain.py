@@ -2,10 +2,11 @@
 
 import math
 
-from kornia.filters import spatial_gradient
+import numpy as np
 from torch import Tensor
 
-from ..data.photos import Box, Photo, rgb
+from ..data.photos import Box, Photo, grey_of
+from .raster import quantiles
 
 # How well a surface's gradients must agree, from 0 to 1, for its grain to be clear, marked or faint.
 CLEAR = 0.9
@@ -23,16 +24,18 @@ def grain_angle(photo: Photo, box: Box, hidden: Tensor | None = None, least: flo
     """
     stride = 1 + max(side.stop - side.start for side in box) // _MAX_SIDE
     rows, columns = (slice(side.start, side.stop, stride) for side in box)
-    grey = rgb(photo.pixels((rows, columns))).mean(2)
-    across, down = spatial_gradient(grey[None, None])[0, 0]
+    grey = np.pad(grey_of(photo.pixels((rows, columns))).numpy(), 1, "edge") / 8
+    # Sobel's operator is a difference along one axis, smoothed along the other.
+    across, down = grey[:, 2:] - grey[:, :-2], grey[2:] - grey[:-2]
+    across, down = across[:-2] + 2 * across[1:-1] + across[2:], down[:, :-2] + 2 * down[:, 1:-1] + down[:, 2:]
     if hidden is not None:
-        shown = ~hidden[::stride, ::stride]
+        shown = ~hidden.numpy()[::stride, ::stride]
         across, down = across[shown], down[shown]
-    if not across.numel():
+    if not across.size:
         return None
     # A few strong edges, such as the part's outline, must not outweigh its whole surface.
-    magnitude = across.hypot(down)
-    weight = (magnitude.flatten().quantile(0.9) / magnitude.clamp(min=1e-6)).clamp(max=1)
+    magnitude = np.sqrt(across**2 + down**2)
+    weight = np.minimum(quantiles(magnitude.ravel(), [0.9]) / np.maximum(magnitude, 1e-6), 1)
     across, down = weight * across, weight * down
     cos = float((down**2 - across**2).mean())
     sin = float((2 * down * across).mean())

@@ -1,7 +1,9 @@
 """Describes a defect's shape in a coordinate frame of its own, and warps it from there onto a photo."""
 
+import cmath
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,17 +16,25 @@ from torch import Tensor
 
 from ..data.masks import box_of
 from ..data.photos import Box
-from .raster import Map, Raster, pixel_centres
+from .raster import Array, Map, Raster, beside, pixel_centres
 
 _PROBES = 48
 _MAX_SKELETON_PIXELS = 10**6  # a larger mask is not skeletonised
 
 
+def as_complex(points: Tensor | Array) -> NDArray[np.complex64]:
+    """View (..., 2) points as row + i column, so that a product turns and scales them."""
+    return np.ascontiguousarray(np.asarray(points), np.float32).view(np.complex64)[..., 0]
+
+
+def as_points(numbers: NDArray[np.complexfloating]) -> Tensor:
+    """The reverse of `as_complex`."""
+    return torch.from_numpy(np.ascontiguousarray(numbers, np.complex64)[..., None].view(np.float32))
+
+
 def turned(points: Tensor, angles: Tensor) -> Tensor:
     """Rotate (P, 2) points about the origin by each of N angles, and return them as (N, P, 2)."""
-    cos, sin = angles.cos(), angles.sin()
-    matrices = torch.stack([cos, sin, -sin, cos], dim=1).view(-1, 2, 2)
-    return torch.einsum("pi,nij->npj", points, matrices)  # one matrix product, where @ would make N of them
+    return as_points(as_complex(points) * np.exp(1j * angles.numpy())[:, None])
 
 
 def pick_points(points: Tensor, count: int) -> Tensor:
@@ -48,29 +58,47 @@ class Warp:
     angle: float = 0.0
     centre: Tensor | None = None
 
+    @property
+    def handedness(self) -> int:
+        """-1 if it mirrors, and otherwise 1."""
+        return -1 if self.stretch.tolist()[1] < 0 else 1
+
     def shaped(self, points: Tensor) -> Tensor:
         """Bend and stretch points of the outline's frame, without rotating or moving them."""
-        along, across = points.unbind(-1)
-        across = across + self.curve * along**2
-        along = along + self.sway * torch.sin(self.wave * across)
-        return torch.stack([along, across], dim=-1) * self.stretch
+        return laid([replace(self, angle=0.0, centre=None)], points)[0]
 
     def forward(self, points: Tensor) -> Tensor:
         """Map (P, 2) points from the outline's frame to the photo."""
-        return turned(self.shaped(points), torch.tensor([self.angle]))[0] + self._centre
+        return laid([self], points)[0]
 
     def backward(self, points: Tensor) -> Tensor:
         """Map (..., 2) points from the photo to the outline's frame."""
-        centred = points.reshape(-1, 2) - self._centre
-        bent = turned(centred, torch.tensor([-self.angle]))[0] / self.stretch
-        along, across = bent.view(points.shape).unbind(-1)
-        along = along - self.sway * torch.sin(self.wave * across)
-        across = across - self.curve * along**2
-        return torch.stack([along, across], dim=-1)
+        bent = (as_complex(points) - self._centre) * cmath.exp(-1j * self.angle)
+        length, width = self.stretch.tolist()
+        along, across = bent.real / length, bent.imag / width
+        if self.curve or self.sway:
+            along -= self.sway * np.sin(self.wave * across)
+            across -= self.curve * along**2
+        return torch.from_numpy(np.stack([along, across], axis=-1))
 
     @property
-    def _centre(self) -> Tensor:
-        return torch.zeros(2) if self.centre is None else self.centre
+    def _centre(self) -> complex:
+        return 0j if self.centre is None else complex(*self.centre.tolist())
+
+
+def laid(warps: Sequence[Warp], points: Tensor) -> Tensor:
+    """Map (P, 2) points from an outline's frame to the photo by each of N warps, and return them as (N, P, 2)."""
+    rows = [(*warp.stretch.tolist(), warp.curve, warp.sway, warp.wave, warp.angle) for warp in warps]
+    length, width, curve, sway, wave, angle = np.array(rows, np.float32).T[..., None]
+    along, across = points.numpy().T
+    if curve.any() or sway.any():
+        across = across + curve * along**2
+        along = along + sway * np.sin(wave * across)
+    stretched = np.empty((len(warps), len(points)), np.complex64)
+    stretched.real, stretched.imag = along * length, across * width
+    stretched *= np.exp(1j * angle)
+    stretched += np.array([[warp._centre] for warp in warps], np.complex64)
+    return as_points(stretched)
 
 
 class Outline:
@@ -104,7 +132,7 @@ class Outline:
     def edge(self) -> Tensor:
         """The centres of the mask's boundary pixels, in the outline's frame."""
         mask = self.mask.numpy()
-        return self._points(mask & ~ndimage.binary_erosion(mask))
+        return self._points(mask & beside(np.pad(~mask, 1, constant_values=True))[1:-1, 1:-1])
 
     @cached_property
     def probes(self) -> Tensor:

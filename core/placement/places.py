@@ -1,33 +1,34 @@
 """Finding the places on a photo where a real defect's surroundings recur.
 
 Every position is scored on a coarse map, for a few dozen angles, sizes and mirror images.
-A few of the good ones are then drawn at random, and each is refined on finer maps round it.
+A few of the good ones are then drawn at random, and each is refined on finer maps round it, until one will do.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.random import Generator
-from scipy import ndimage
 from torch import Tensor
 
-from ..data.photos import Photo, is_grey
+from ..data.photos import Box, Photo, is_grey
 from .matching import Costs, costs_at, costs_everywhere
-from .outline import Warp, turned
-from .raster import Raster, grown, whole
+from .outline import Warp, as_complex, as_points, laid
+from .raster import Array, Map, Raster, grown, joined_to, whole
 from .surroundings import Surroundings, Template, surface_map
 
 _MAX_MAP_SIDE = 192  # a coarse map has at most this many cells squared
+_EVEN_MAP_SIDE = 64  # and this many are enough for a defect that has only an even surface round it
 _COARSE_CELLS_PER_BAND = 2.5
 _FINE_CELLS_PER_BAND = 8
 _FINER = 4  # each map that refines a place has cells this many times smaller than the last
 
 _CANDIDATES = 5  # places that are refined, from each group of poses
+_YARDSTICKS = 2  # places that are refined to learn how good the best is
 _ROUNDS = 7
 _NEIGHBOURS = 16
 _TURN_STEP = math.radians(10)
@@ -45,15 +46,15 @@ _OTHER_COLOUR = 0.08  # and beyond which it is another surface
 _SMALLEST_PART = 0.04  # of the defect's area
 
 
-RoomTest = Callable[[Warp, Raster], Tensor]
-"""Takes a pose with no centre and a photo's map, and marks the cells on which the pose may be centred."""
+RoomTest = Callable[[Sequence[Warp], Raster], Map]
+"""Takes poses with no centres and a photo's map, and marks the (poses, H, W) cells on which each may be centred."""
 
 
 class Place(NamedTuple):
-    """A pose on a photo, and what is left of the template's variance once it is matched there."""
+    """A pose on a photo, and how well the template matches there."""
 
     warp: Warp
-    residual: float
+    costs: Costs
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,10 +77,16 @@ class PlaceFinder:
         sparse = slice(None, None, stride), slice(None, None, stride)
         return not any(is_grey(photo.pixels(sparse)) for photo in (self.photo, self.surroundings.photo))
 
+    @cached_property
     def cells(self) -> list[float]:
         """The cell size of the coarse map, and then of each finer one."""
         band = self.surroundings.band
-        coarse = max(band / _COARSE_CELLS_PER_BAND, math.sqrt(math.prod(self.photo.size)) / _MAX_MAP_SIDE)
+        side = math.sqrt(math.prod(self.photo.size))
+        coarse = max(band / _COARSE_CELLS_PER_BAND, side / _MAX_MAP_SIDE)
+        for wider in (side / _EVEN_MAP_SIDE, side / _EVEN_MAP_SIDE / 1.5):
+            if wider > coarse and not self.plain and self.template(wider).is_even:
+                coarse = wider
+                break
         finest = max(band / _FINE_CELLS_PER_BAND, 1.0)
         cells = [coarse]
         while cells[-1] > finest:
@@ -91,86 +98,144 @@ class PlaceFinder:
             return self.surroundings.plain_template(self.colour)
         return self.surroundings.template(cell, self.colour)
 
-    def find(
-        self, groups: Sequence[Sequence[Warp]], has_room: RoomTest, is_free: RoomTest, rng: Generator
-    ) -> list[Place]:
-        """Return some places that are about as good as the best, in random order, but each group's before the next's.
+    @cached_property
+    def surface(self) -> Raster:
+        """The coarse map of the whole photo."""
+        return surface_map(self.photo, whole(self.photo.size), self.cells[0], colour=self.colour)
 
-        A group holds poses that lack only their centres. A place that `has_room` but is not free still counts as the
-        best, so that a crowded part does not spill onto its backdrop.
+    def survey(self, poses: Sequence[Warp], has_room: RoomTest) -> "Survey":
+        """Score these poses, which lack only their centres, on every cell of the coarse map."""
+        template = self.template(self.cells[0])
+        costs = costs_everywhere(
+            template, self.surface, laid(poses, template.points), laid(poses, template.beyond_frame)
+        )
+        room = has_room(poses, self.surface) & (costs.tone <= self._furthest_tone**2) & self._has_the_parts_colour
+        return Survey(self, poses, costs, room)
+
+    def find(self, varied: "Survey", real: Callable[[], "Survey"], is_free: RoomTest, rng: Generator) -> Iterator[Place]:
+        """Yield some places that are about as good as the best, in random order: first in `varied` poses, then `real`.
+
+        The real poses set the standard, but a place that is good by any standard is yielded without surveying them.
+        A place that has room but is not free still counts as the best, so that a crowded part does not spill onto its
+        backdrop.
         """
-        coarse, *finer = self.cells()
-        surface = surface_map(self.photo, whole(self.photo.size), coarse, colour=self.colour)
-        template = self.template(coarse)
-        poses = [pose for group in groups for pose in group]
-        room = torch.stack([has_room(pose, surface) for pose in poses])
-        offsets = torch.stack([pose.forward(template.points) for pose in poses])
-        beyond_frame = torch.stack([pose.forward(template.beyond_frame) for pose in poses])
-        costs = costs_everywhere(template, surface, offsets, beyond_frame)
-        room &= self._has_the_parts_tone(costs, surface, template)
-        if self.colour and not self.surroundings.at_an_edge:
-            room &= self._has_the_parts_colour(surface, template)
-        if not room.any():
-            return []
-        best = int(costs.total.masked_fill(~room, math.inf).argmin())
-        good = _good_cells(costs, room, best, template.variance)
-        good &= torch.stack([is_free(pose, surface) for pose in poses])
+        slack = _MARGIN + _COARSE_SHARE * self.template(self.cells[0]).variance
+        fine_slack = max(_MARGIN, _FINE_SHARE * self.template(self.cells[-1]).variance)
 
-        chosen = []
-        first = 0
-        for group in groups:
-            cells = np.flatnonzero(good[first : first + len(group)].numpy()) + first * good[0].numel()
-            chosen += rng.choice(cells, min(_CANDIDATES, len(cells)), replace=False).tolist()
-            first += len(group)
-        candidates = []
-        for index in [*chosen, best]:
-            pose, row, column = np.unravel_index(index, good.shape)
-            within_cell = torch.from_numpy(rng.random(2)).float()
-            candidates.append(replace(poses[pose], centre=(torch.tensor([row, column]) + within_cell) * surface.cell))
+        def best() -> Survey:
+            return varied if _FACTOR * varied.least_total < real().least_total else real()
 
-        refined = [self._refined(warp, coarse, finer, rng) for warp in candidates]
-        least = min((costs for _, costs in refined), key=lambda costs: float(costs.total))
-        limit = _FACTOR * float(least.structure) + max(_MARGIN, _FINE_SHARE * self.template(finer[-1]).variance)
-        return [Place(warp, float(costs.residual)) for warp, costs in refined if costs.structure <= limit]
+        def candidates(survey: Survey, standard: Survey) -> Iterator[Place]:
+            good = _good_cells(survey, standard.least, slack) & is_free(survey.poses, self.surface)
+            cells = np.flatnonzero(good)
+            for index in rng.choice(cells, min(_CANDIDATES, len(cells)), replace=False).tolist():
+                place = survey.refined(index, rng)
+                excess = place.costs.structure - fine_slack
+                if excess <= 0 or excess <= _FACTOR * best().best_place.costs.structure:
+                    yield place
 
-    def _has_the_parts_tone(self, costs: Costs, surface: Raster, template: Template) -> Tensor:
-        """Rule out the backdrop of a photo that shows the part's tone, even on a part too small for the defect."""
-        distances = (surface.values - template.mean[:, None, None]).norm(dim=0)
-        return costs.tone.sqrt() <= self._nearest(distances, surface) + _SAME_SURFACE
+        if varied.room.any():
+            is_close = varied.least_total <= slack or varied.least_total < real().least_total
+            yield from candidates(varied, varied if is_close else real())
+        if real().room.any():
+            yield from candidates(real(), best())
+        if best().room.any():
+            yield best().best_place
 
-    def _has_the_parts_colour(self, surface: Raster, template: Template) -> Tensor:
-        """Rule out other colours if the photo shows the part's own. If it does not, the part comes in several."""
-        distances = (_chromaticity(surface.values) - _chromaticity(template.mean)[:, None, None]).norm(dim=0)
-        return (distances <= _OTHER_COLOUR) | (self._nearest(distances, surface) > _OWN_COLOUR)
+    @cached_property
+    def _furthest_tone(self) -> float:
+        """Rules out the backdrop of a photo that shows the part's tone, even on a part too small for the defect."""
+        distances = (self.surface.values - self.template(self.cells[0]).mean[:, None, None]).square().sum(0).sqrt()
+        return self._nearest(distances) + _SAME_SURFACE
 
-    def _nearest(self, distances: Tensor, surface: Raster) -> Tensor:
+    @cached_property
+    def _has_the_parts_colour(self) -> Map | bool:
+        """Rules out other colours if the photo shows the part's own. If it does not, the part comes in several."""
+        if not self.colour or self.surroundings.at_an_edge:
+            return True
+        own = _chromaticity(self.template(self.cells[0]).mean)
+        distances = torch.hypot(*(_chromaticity(self.surface.values) - own[:, None, None]))
+        return self._nearest(distances) > _OWN_COLOUR or (distances <= _OTHER_COLOUR).numpy()
+
+    def _nearest(self, distances: Tensor) -> float:
         """The least of a map's distances that holds for more than a speck."""
-        cells = math.ceil(_SMALLEST_PART * self.surroundings.outline.area / float(surface.cell.prod()))
-        return distances.flatten().kthvalue(min(cells, distances.numel())).values
+        cells = math.ceil(_SMALLEST_PART * self.surroundings.outline.area / float(self.surface.cell.prod()))
+        return float(distances.flatten().kthvalue(min(cells, distances.numel())).values)
 
-    def _refined(self, warp: Warp, coarse: float, finer: Sequence[float], rng: Generator) -> tuple[Warp, Costs]:
+    def refined(self, warp: Warp, rng: Generator) -> Place:
         """Move a pose to the best match nearby, by a random search whose steps shrink."""
         assert warp.centre is not None
+        coarse, *finer = self.cells
         # A pose's row holds its turn, its centre, and the logarithm of its change in size.
-        pose = torch.tensor([warp.angle, *warp.centre.tolist(), 0.0])
-        step = torch.tensor([self.turn_step, coarse, coarse, self.size_step])
+        pose = np.array([warp.angle, *warp.centre.tolist(), 0.0], np.float32)
+        step = np.array([self.turn_step, coarse, coarse, self.size_step])
         for cell in finer:
             template = self.template(cell)
-            points = warp.shaped(template.points)
-            beyond_frame = warp.shaped(template.beyond_frame)
+            points, beyond_frame = (as_complex(warp.shaped(one)) for one in (template.points, template.beyond_frame))
             row, column = (min(max(int(at), 0), end - 1) for at, end in zip(pose[1:3], self.photo.size, strict=True))
-            reach = 1.2 * float(points.norm(dim=1).max()) + 3 * float(step[1])
+            reach = 1.2 * float(np.abs(points).max()) + 3 * step[1]
             box = grown((slice(row, row + 1), slice(column, column + 1)), reach, self.photo.size)
-            surface = surface_map(self.photo, box, cell, colour=self.colour)
-            for round_number in range(_ROUNDS):
-                moves = torch.from_numpy(rng.uniform(-1, 1, (_NEIGHBOURS, 4))).float() * step * 0.75**round_number
-                poses = torch.cat([pose[None], pose + moves])
-                costs = costs_at(template, surface, _laid(points, poses), _laid(beyond_frame, poses), self.photo.size)
-                best = int(costs.total.argmin())
-                pose = poses[best]
+            surface = self._fine_map(box, cell)
+            few = points[: len(template.thinned.points)]
+            moves = rng.uniform(-1, 1, (_ROUNDS, 1 + _NEIGHBOURS, 4)) * step * 0.75 ** np.arange(_ROUNDS)[:, None, None]
+            moves[:, 0] = 0
+            for of_round in moves.astype(np.float32):
+                poses = pose + of_round
+                costs = costs_at(template.thinned, surface, *_moved(poses, few, beyond_frame), self.photo.size)
+                pose = poses[costs.total.argmin()]
             step = step * 0.4
-        refined = replace(warp, angle=float(pose[0]), centre=pose[1:3], stretch=warp.stretch * pose[3].exp())
-        return refined, Costs(*(values[best] for values in costs))
+        costs = costs_at(template, surface, *_moved(pose[None], points, beyond_frame), self.photo.size)
+        stretch = warp.stretch * math.exp(pose[3])
+        return Place(replace(warp, angle=float(pose[0]), centre=torch.tensor(pose[1:3]), stretch=stretch), costs.at(0))
+
+    def _fine_map(self, box: Box, cell: float) -> Raster:
+        """A map that covers a box. A large defect's boxes overlap so much that one map of the photo serves them all."""
+        if math.prod(self.photo.size) > (_MAX_MAP_SIDE * cell) ** 2:
+            return surface_map(self.photo, box, cell, colour=self.colour)
+        return self._whole_map(cell)
+
+    @cached_property
+    def _whole_map(self) -> Callable[[float], Raster]:
+        return cache(partial(surface_map, self.photo, whole(self.photo.size), colour=self.colour))
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """The (poses, H, W) costs of some poses all over a photo's coarse map, and the cells on which each has `room`."""
+
+    finder: PlaceFinder
+    poses: Sequence[Warp]
+    costs: Costs
+    room: Map
+
+    @cached_property
+    def _best_cells(self) -> list[int]:
+        """The flat index of the best cell of each of the best few poses. There are none if no pose has room."""
+        totals = np.where(self.room, self.costs.total, np.inf)
+        indexes = totals.reshape(len(totals), -1).argmin(1) + np.arange(len(totals)) * totals[0].size
+        best_first = indexes[totals.flat[indexes].argsort(kind="stable")]
+        return [index for index in best_first[:_YARDSTICKS].tolist() if self.room.flat[index]]
+
+    @property
+    def least(self) -> Costs:
+        """The costs of the best pose on its best cell. Some pose must have room."""
+        return self.costs.at(self._best_cells[0])
+
+    @property
+    def least_total(self) -> float:
+        return float(self.least.total) if self._best_cells else math.inf
+
+    @cached_property
+    def best_place(self) -> Place:
+        """The best place, refined. It has random numbers of its own, so that samples can share it."""
+        rng = np.random.default_rng(0)
+        return min((self.refined(index, rng) for index in self._best_cells), key=lambda place: float(place.costs.total))
+
+    def refined(self, index: int, rng: Generator) -> Place:
+        """Refine the pose and cell at a flat index, from a random point of that cell."""
+        pose, *cell = np.unravel_index(index, self.room.shape)
+        centre = torch.from_numpy(cell + rng.random(2)).float() * self.finder.surface.cell
+        return self.finder.refined(replace(self.poses[pose], centre=centre), rng)
 
 
 def _chromaticity(values: Tensor) -> Tensor:
@@ -178,21 +243,21 @@ def _chromaticity(values: Tensor) -> Tensor:
     return values[1:] / (values[0] + 0.1)
 
 
-def _laid(points: Tensor, poses: Tensor) -> Tensor:
-    """Where each pose's row puts the points."""
-    return turned(points, poses[:, 0]) * poses[:, 3, None, None].exp() + poses[:, None, 1:3]
+def _moved(poses: Array, points: np.ndarray, beyond_frame: np.ndarray) -> tuple[Tensor, Tensor]:
+    """Where each pose's row puts a template's two sets of points, which are given as complex numbers."""
+    factors = np.exp(poses[:, 3:] + 1j * poses[:, :1])
+    centres = as_complex(poses[:, 1:3])[:, None]
+    return as_points(points * factors + centres), as_points(beyond_frame * factors + centres)
 
 
-def _good_cells(costs: Costs, room: Tensor, best: int, variance: float) -> Tensor:
-    """Mark the poses and cells that match about as well as the one at the flat index `best`.
+def _good_cells(survey: Survey, least: Costs, slack: float) -> Map:
+    """Mark the poses and cells that match about as well as the best, whose costs are `least`.
 
     Light may change a lot over one surface, whereas a backdrop is fenced off by the part's edge.
     So a place of another tone counts only if places of matching structure join it to one of the right tone.
     """
-    least = Costs(*(values.flatten()[best] for values in costs))
-    slack = _MARGIN + _COARSE_SHARE * variance
-    alike = room & (costs.structure <= _FACTOR * least.structure + slack)
-    alike &= costs.tone.sqrt() <= least.tone.sqrt() + _SAME_SURFACE
+    costs = survey.costs
+    alike = survey.room & (costs.structure <= _FACTOR * least.structure + slack)
+    alike &= costs.tone <= (math.sqrt(least.tone) + _SAME_SURFACE) ** 2
     right_tone = alike & (costs.total <= _FACTOR * least.total + slack)
-    joined = ndimage.binary_propagation(right_tone.any(0).numpy(), mask=alike.any(0).numpy())
-    return alike & torch.from_numpy(joined)
+    return alike & joined_to(right_tone.any(0), alike.any(0))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -14,11 +14,11 @@ from torch import Tensor
 
 from ..data.instances import GAP
 from ..data.masks import bounding_box, bounds, box_of
-from ..data.photos import Box, Photo, rgb
+from ..data.photos import Box, Photo, planar, rgb
 from .config import Placement
-from .outline import Outline, Warp, turned
-from .places import Place, PlaceFinder
-from .raster import Raster, grown, onto, piece_areas, whole
+from .outline import Outline, Warp, laid, turned
+from .places import Place, PlaceFinder, Survey
+from .raster import Array, Map, Raster, dilated, grown, holes_filled, joined_to, onto, piece_areas, quantiles, values_at, whole
 from .surroundings import Surroundings, surface_map
 
 MAX_TURN = 20
@@ -97,20 +97,24 @@ class Search:
 
     def by_surroundings(self, rng: Generator) -> TargetMask | Failure:
         """Put the defect where what lies round the real one recurs."""
-        finder = self._finder(self.photo)
         size = self._random_size(rng)
         for shrink in _SHRINKING:
             # A size that suits no place, as a wider gap does a thin track, gives way to the real size.
-            groups = self._poses(size * shrink, rng), self._real_poses(shrink, rng)
-            places = finder.find(groups, self._has_room, self._is_free, rng)
-            matches = [place for place in places if self._recurs(place, finder)]
+            varied = self._finder.survey(self._poses(size * shrink, rng), self._has_room)
+            places = []
+            matches = []
+            # A shape that lies wholly on its surface is better than one that an edge cuts off.
+            for place in self._finder.find(varied, partial(self._real_survey, shrink), self._is_free, rng):
+                places.append(place)
+                if self._recurs(place):
+                    matches.append(place)
+                    if target := self._target(place.warp, 1.0):
+                        return target
             if places and not matches:
                 return Failure.NO_PLACE
-            # A shape that lies wholly on its surface is better than one that an edge cuts off.
-            for least_kept in (1.0, _LEAST_KEPT):
-                for place in matches:
-                    if target := self._target(place.warp, least_kept):
-                        return target
+            for place in matches if self._is_another_shape else ():
+                if target := self._target(place.warp, _LEAST_KEPT):
+                    return target
             if matches and self.surroundings.contacts:
                 return Failure.NO_PLACE
         return Failure.NO_ROOM
@@ -144,13 +148,26 @@ class Search:
                         return target
         return Failure.NO_ROOM
 
-    def _finder(self, photo: Photo) -> PlaceFinder:
-        finder = PlaceFinder(self.surroundings, photo, plain=self.placement.where == "anywhere_on_part")
+    @property
+    def _is_another_shape(self) -> bool:
+        return self.boxed or self.outline is not self.surroundings.outline
+
+    @cached_property
+    def _finder(self) -> PlaceFinder:
+        finder = PlaceFinder(self.surroundings, self.photo, plain=self.placement.where == "anywhere_on_part")
         if self.placement.max_turn == 0:
             finder = replace(finder, turn_step=0.0)
         if self.placement.size_variety == 1:
             finder = replace(finder, size_step=0.0)
-        return finder
+        return self.surroundings.remembered(self.photo, self.placement, lambda: finder)
+
+    def _real_survey(self, size: float) -> Survey:
+        """How well the undistorted shape matches all over the photo. That is the same for every sample there."""
+        labelled = tuple((side.start, side.stop) for box in self.labelled for side in box)
+        key = size, self.outline, self.upright, self.placement, self.boxed, labelled
+        return self.surroundings.remembered(
+            self.photo, key, lambda: self._finder.survey(self._real_poses(size), self._has_room)
+        )
 
     def _random_size(self, rng: Generator) -> float:
         return self.placement.size_variety ** rng.uniform(-1, 1)
@@ -161,13 +178,13 @@ class Search:
         suppleness = 0.2 if self.surroundings.at_an_edge else 1.0
         squash, curve, sway = (suppleness * rng.uniform(-1, 1, 3)).tolist()
         length, width = self.outline.spread.tolist()
-        stretch = size * _SQUASH ** torch.tensor([squash, -squash])
-        stretch[1] *= rng.choice([-1.0, 1.0])
+        mirror = (-1, 1)[rng.integers(2)]
+        stretch = torch.tensor([size * _SQUASH**squash, mirror * size / _SQUASH**squash])
         return Warp(stretch, curve=0.1 * curve / length, sway=0.3 * sway * width, wave=1 / width)
 
     def _upright(self, shape: Warp) -> float:
         """The angle at which a shape is not turned. Its mirror image is then a flip from left to right."""
-        return self.upright * math.copysign(1, shape.stretch[1])
+        return self.upright * shape.handedness
 
     def _allowed_turns(self, shares: np.ndarray) -> np.ndarray:
         """Map numbers from -1 to 1 onto the turns that are allowed, in radians."""
@@ -185,16 +202,16 @@ class Search:
             return None
         return self.surroundings.grain_of(self.photo)
 
-    def _turns(self, rng: Generator) -> list[float]:
-        """Turns that are spread evenly over the allowed range, from a random start."""
+    def _turns(self, start: float) -> list[float]:
+        """Turns that are spread evenly over the allowed range, from `start`, a share of one step."""
         count = max(math.ceil(_ANGLES * self.placement.max_turn / 180), 1)
-        shares = 2 * (np.arange(count) + rng.random()) / count - 1
+        shares = 2 * (np.arange(count) + start) / count - 1
         return self._allowed_turns(shares).tolist()
 
     def _pose(self, shape: Warp, turn: float) -> Warp:
         """Turn a shape. On a surface with a grain, it gets the nearest turn that keeps its angle to that."""
         if self._grain is not None and self.surroundings.grain is not None:
-            aligned = self._grain - self.surroundings.grain * math.copysign(1, shape.stretch[1])
+            aligned = self._grain - self.surroundings.grain * shape.handedness
             astray = (turn - aligned + math.pi / 2) % math.pi - math.pi / 2
             turn -= astray * (1 - _ALONG_GRAIN / (math.pi / 2))
         return replace(shape, angle=self._upright(shape) + self._within_limit(turn))
@@ -206,57 +223,60 @@ class Search:
 
     def _poses(self, size: float, rng: Generator) -> list[Warp]:
         """Poses of one size, each squashed, bent and mirrored in its own way."""
-        return [self._pose(self._shape(size, rng), turn) for turn in self._turns(rng)]
+        return [self._pose(self._shape(size, rng), turn) for turn in self._turns(rng.random())]
 
-    def _real_poses(self, size: float, rng: Generator) -> list[Warp]:
+    def _real_poses(self, size: float) -> list[Warp]:
         """Poses of the undistorted shape and its mirror image. Parts often lie alike, so no turn is one of them."""
         shapes = [Warp(torch.tensor([size, size])), Warp(torch.tensor([size, -size]))]
-        return [self._pose(shape, turn) for shape in shapes for turn in (0.0, *self._turns(rng))]
+        turns = dict.fromkeys([0.0, *self._turns(0.0)])
+        return [self._pose(shape, turn) for shape in shapes for turn in turns]
 
-    def _spans(self, pose: Warp, surface: Raster) -> list[tuple[Tensor, Tensor]]:
-        """Where a pose starts and stops when it is centred on each row of cells, and then on each column."""
-        low, high = pose.forward(self.outline.probes).aminmax(dim=0)
+    def _spans(self, poses: Sequence[Warp], surface: Raster) -> list[tuple[Array, Array]]:
+        """Where each pose starts and stops when it is centred on each row of cells, and then on each column."""
+        probes = laid(poses, self.outline.probes).numpy()
         spans = []
-        for axis in (0, 1):
-            centres = (torch.arange(surface.values.shape[1 + axis]) + 0.5) * surface.cell[axis]
-            spans.append((centres + low[axis], centres + high[axis]))
+        for axis, cell in enumerate(surface.cell.tolist()):
+            centres = (np.arange(surface.values.shape[1 + axis]) + 0.5) * cell
+            along = probes[..., axis]
+            spans.append((centres + along.min(1, keepdims=True), centres + along.max(1, keepdims=True)))
         return spans
 
-    def _has_room(self, pose: Warp, surface: Raster) -> Tensor:
+    def _has_room(self, poses: Sequence[Warp], surface: Raster) -> Map:
         """Mark the cells on which a pose stays in the photo, and off its real defects.
 
         Only a defect that the frame cut off may be cut again.
         """
         fits = []
-        for (starts, stops), end in zip(self._spans(pose, surface), self.photo.size, strict=True):
+        for (starts, stops), end in zip(self._spans(poses, surface), self.photo.size, strict=True):
             overhang = (stops - starts) * (_OVERHANG if self.surroundings.touches_frame else 0.0)
             fits.append((starts >= -overhang) & (stops <= end + overhang))
-        return fits[0][:, None] & fits[1] & self._clear_of(self.labelled, pose, surface)
+        return fits[0][:, :, None] & fits[1][:, None] & self._clear_of(self.labelled, poses, surface)
 
-    def _is_free(self, pose: Warp, surface: Raster) -> Tensor:
+    def _is_free(self, poses: Sequence[Warp], surface: Raster) -> Map:
         """Mark the cells on which a pose keeps clear of the other new defects."""
-        return self._clear_of([other.box for other in self.taken], pose, surface)
+        return self._clear_of([other.box for other in self.taken], poses, surface)
 
-    def _clear_of(self, boxes: Sequence[Box], pose: Warp, surface: Raster) -> Tensor:
+    def _clear_of(self, boxes: Sequence[Box], poses: Sequence[Warp], surface: Raster) -> Map:
         """Mark the cells on which a pose's box keeps clear of these boxes."""
         if not boxes:
-            return torch.ones(surface.values.shape[1:], dtype=torch.bool)
-        edges = torch.tensor([[(side.start, side.stop) for side in box] for box in boxes])
+            return np.ones((len(poses), *surface.values.shape[1:]), bool)
+        edges = np.array([[(side.start, side.stop) for side in box] for box in boxes])
         rows, columns = (
-            ((stops >= edges[:, axis, :1] - GAP) & (starts <= edges[:, axis, 1:] + GAP)).float()
-            for axis, (starts, stops) in enumerate(self._spans(pose, surface))
+            (stops[:, None] >= edges[:, axis, :1] - GAP) & (starts[:, None] <= edges[:, axis, 1:] + GAP)
+            for axis, (starts, stops) in enumerate(self._spans(poses, surface))
         )
-        return rows.T @ columns == 0
+        return rows.astype(np.float32).swapaxes(1, 2) @ columns.astype(np.float32) == 0
 
-    def _recurs(self, place: Place, finder: PlaceFinder) -> bool:
+    def _recurs(self, place: Place) -> bool:
         """Whether a place is like the real defect's at all, and not merely the best of a photo that has none."""
-        if finder.plain or self.surroundings.is_only_texture:
+        if self._finder.plain or self.surroundings.is_only_texture:
             return True
-        variance = finder.template(finder.cells()[-1]).variance
-        if place.residual <= _UNEXPLAINED * variance + _GRAIN:
+        variance = self._finder.template(self._finder.cells[-1]).variance
+        residual = float(place.costs.residual)
+        if residual <= _UNEXPLAINED * variance + _GRAIN:
             return True
         # A bold, random texture recurs nowhere exactly. It is enough to do about as well as its own photo does.
-        return place.residual <= 0.8 * variance and place.residual <= 1.3 * self._residual_on_own_photo()
+        return residual <= 0.8 * variance and residual <= 1.3 * self._residual_on_own_photo()
 
     def _residual_on_own_photo(self) -> float:
         """The best match on the real defect's own photo, away from the defect. It is worked out once."""
@@ -265,10 +285,8 @@ class Search:
             own = surroundings.outline
             taken = [TargetMask(own.mask, own.box, own, own.pose)]
             search = Search(surroundings, own, own.pose.angle, surroundings.photo, Placement(), taken=taken)
-            rng = np.random.default_rng(0)
-            poses = search._real_poses(1.0, rng)
-            places = search._finder(surroundings.photo).find([poses], search._is_free, search._has_room, rng)
-            surroundings.own_residual = min((place.residual for place in places), default=0.0)
+            survey = search._finder.survey(search._real_poses(1.0), search._is_free)
+            surroundings.own_residual = float(survey.best_place.costs.residual) if survey.room.any() else 0.0
         return surroundings.own_residual
 
     def _drawn(self, warp: Warp) -> tuple[Tensor, Box]:
@@ -285,7 +303,7 @@ class Search:
         area = int(drawn.count_nonzero())
         if mask.count_nonzero() < (_LEAST_KEPT if self.surroundings.touches_frame else 1.0) * area:
             return None
-        if self.boxed or self.outline is not self.surroundings.outline:
+        if self._is_another_shape:
             in_frame = int(mask.count_nonzero())
             mask = self._on_real_surface(mask, box, warp)
             if mask.count_nonzero() < least_kept * in_frame:
@@ -315,26 +333,30 @@ class Search:
         low, high = surface.at(real[None]).quantile(torch.tensor([0.2, 0.8])).tolist()
         tolerance = _SAME_TONE + min(high - low, _SAME_TONE)
         tones = surface.values[0]
-        kept = ndimage.binary_fill_holes((mask & (tones > low - tolerance) & (tones < high + tolerance)).numpy())
+        kept = holes_filled((mask & (tones > low - tolerance) & (tones < high + tolerance)).numpy())
         areas = piece_areas(kept)
         return mask & torch.from_numpy(areas > areas.max() / 4)
 
     def _without_fringe(self, mask: Tensor, box: Box, width: float) -> Tensor:
         """Trim a shape that crosses its surface's edge by a pixel or two. One that really sticks out stays whole."""
-        pixels = rgb(self.photo.pixels(box))
-        elsewhere = (pixels - pixels[mask].median(0).values).abs().amax(2) > _OTHER_SURFACE
-        fringe = mask & torch.from_numpy(
-            ndimage.binary_propagation((elsewhere & ~mask).numpy(), mask=elsewhere.numpy())
-        )
-        if not 0 < fringe.count_nonzero() < mask.count_nonzero() / 5:
+        pixels = planar(rgb(self.photo.pixels(box)))
+        usual = torch.from_numpy(quantiles(values_at(pixels, mask, 10_000).T, [0.5])[0])
+        elsewhere = (pixels - usual).abs_().amax(2).numpy() > _OTHER_SURFACE
+        inside = mask.numpy()
+        fringe = inside & joined_to(~inside, elsewhere)
+        if not 0 < np.count_nonzero(fringe) < np.count_nonzero(inside) / 5:
             return mask
-        depth = ndimage.distance_transform_edt(elsewhere.numpy())
-        return mask & ~fringe if depth[fringe.numpy()].max() <= width else mask
+        if (fringe & ~dilated(~elsewhere, 2 * int(width) + 1)).any():
+            return mask  # which saves measuring a depth that is plainly too great
+        depth = ndimage.distance_transform_edt(elsewhere)
+        return torch.from_numpy(inside & ~fringe) if depth[fringe].max() <= width else mask
 
     def _is_apart(self, target: TargetMask) -> bool:
         """Whether it is far enough from every other defect for an export to count them as two."""
+        if not self.labelled and not self.taken:
+            return True
         box = grown(target.box, GAP + 1, self.photo.size)
-        near = torch.from_numpy(ndimage.maximum_filter(target.within(box).numpy(), 2 * GAP + 3))
+        near = torch.from_numpy(dilated(target.within(box).numpy(), 2 * GAP + 3))
         if any(onto(near, box, other).any() for other in self.labelled):
             return False
         return not any((near & other.within(box)).any() for other in self.taken)

@@ -1,21 +1,22 @@
 """What lies round a real defect, as a template that can be laid on a good photo at any place, angle and size."""
 
 import math
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from kornia.filters import gaussian_blur2d
 from scipy import ndimage
 from torch import Tensor
 
-from ..data.photos import Box, Photo, rgb
+from ..data.photos import Box, Photo, grey_of
 from .contacts import Contacts
 from .grain import CLEAR, FAINT, MARKED, grain_angle
 from .outline import Outline, pick_points
-from .raster import Raster, frame_depth, grown, onto, whole
+from .raster import Raster, beside, blurred, dilated, frame_depth, grown, joined_to, onto, whole
 
 # The band round a defect is this share of the root of its area wide, within these limits.
 _BAND_PER_SIZE = 0.45
@@ -24,6 +25,7 @@ _MAX_BAND_SHARE = 0.07  # of the photo's side
 
 _MIN_BAND_CELLS = 3
 _MAX_POINTS = 600
+_FEW_POINTS = 250
 _AT_FRAME = 0.2  # a defect belongs at the photo's edge if this share of its band lies beyond it
 _ALONG_FRAME = 0.3  # and so does one that all lies within this share of its own length from the edge
 _LONG = 0.15  # of the photo's side
@@ -41,6 +43,10 @@ _SPECK = 0.01
 # Brightness, and two colour differences that count for less. Parts of one kind often come in several colours.
 _OPPONENT = torch.tensor([[1 / 3, 1 / 3, 1 / 3], [0.3, 0.0, -0.3], [-0.17, 0.34, -0.17]])
 
+_MOST_REMEMBERED = 6
+
+Result = TypeVar("Result")
+
 
 def surface_map(photo: Photo, box: Box, cell: float, *, colour: bool, hidden: Tensor | None = None) -> Raster:
     """Scale one box of a photo down to cells of about `cell` pixels, and blur it a little.
@@ -50,17 +56,18 @@ def surface_map(photo: Photo, box: Box, cell: float, *, colour: bool, hidden: Te
     size = [max(1, round((side.stop - side.start) / cell)) for side in box]
     stride = max(1, int(cell / 3))
     rows, columns = (slice(side.start, side.stop, stride) for side in box)
-    pixels = rgb(photo.pixels((rows, columns)))
-    channels = (pixels @ _OPPONENT[: 3 if colour else 1].T).permute(2, 0, 1)
+    pixels = photo.pixels((rows, columns))
 
     def smoothed(values: Tensor) -> Tensor:
-        small = F.adaptive_avg_pool2d(values[None], (size[0], size[1]))
-        return gaussian_blur2d(small, (5, 5), (0.7, 0.7), border_type="replicate")[0]
+        return blurred(F.adaptive_avg_pool2d(values[None].permute(0, 3, 1, 2), (size[0], size[1]))[0], 0.7)
 
     if hidden is None:
-        return Raster(smoothed(channels), box)
-    shown = (~hidden[::stride, ::stride]).float()[None]
-    return Raster(smoothed(channels * shown) / smoothed(shown).clamp(min=1e-6), box)
+        small = smoothed(pixels)
+    else:
+        shown = (~hidden[::stride, ::stride]).float()[..., None]
+        small = smoothed(pixels * shown) / smoothed(shown).clamp(min=1e-6)
+    channels = _OPPONENT[: 3 if colour else 1] @ small[:3].expand(3, -1, -1).flatten(1)
+    return Raster(channels.view(-1, *size), box)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +95,32 @@ class Template:
         """How much structure there is round the defect. A plain surface has next to none."""
         return float(self.deviations.square().sum(0) @ self.weights)
 
+    @property
+    def is_even(self) -> bool:
+        return self.variance < _EVEN
+
+    @cached_property
+    def thinned(self) -> "Template":
+        """The template with only its first points, which are a random few. They are enough to tell which way to go."""
+        weights = self.weights[:_FEW_POINTS]
+        few = self.points[:_FEW_POINTS], self.values[:, :_FEW_POINTS].contiguous()
+        return Template(*few, weights / weights.sum(), self.beyond_frame)
+
+
+class LastPhoto:
+    """Remembers what was worked out about one good photo, until another comes. A job takes its photos in turn."""
+
+    def __init__(self) -> None:
+        self._photo: Photo | None = None
+        self._known: dict[Hashable, Any] = {}
+
+    def __call__(self, photo: Photo, key: Hashable, work_out: Callable[[], Result]) -> Result:
+        if photo is not self._photo or len(self._known) > _MOST_REMEMBERED:
+            self._photo, self._known = photo, {}
+        if key not in self._known:
+            self._known[key] = work_out()
+        return self._known[key]
+
 
 class Surroundings:
     """The band round one real defect. `defects` marks every defect on its photo, and none of those is matched."""
@@ -107,6 +140,7 @@ class Surroundings:
         self._runs_along_frame = bool(depths.max() < _ALONG_FRAME * self._length)
         self.own_residual: float | None = None
         """How well the band recurs elsewhere on its own photo. A search fills this in when it first needs it."""
+        self.remembered = LastPhoto()
         self.template = cache(self._make_template)
         self.plain_template = cache(self._make_plain_template)
         reach = max(2.0, _CONTACT_SHARE * self.band)
@@ -121,7 +155,7 @@ class Surroundings:
         if self.at_an_edge:
             return None
         box = grown(self.outline.box, 4 * self.band, self.photo.size)
-        return grain_angle(self.photo, box, torch.from_numpy(ndimage.maximum_filter(self._defects[box].numpy(), 7)))
+        return grain_angle(self.photo, box, torch.from_numpy(dilated(self._defects[box].numpy(), 7)))
 
     @cached_property
     def _followed_grain(self) -> float | None:
@@ -138,7 +172,8 @@ class Surroundings:
         """The angle of the grain on a good photo that a new defect must keep its angle to, if there is one."""
         if self.grain is None:
             return None
-        return grain_angle(photo, whole(photo.size), least=CLEAR if self._followed_grain is None else 0.0)
+        least = CLEAR if self._followed_grain is None else 0.0
+        return self.remembered(photo, "grain", lambda: grain_angle(photo, whole(photo.size), least=least))
 
     @cached_property
     def at_an_edge(self) -> bool:
@@ -149,7 +184,7 @@ class Surroundings:
     @cached_property
     def is_only_texture(self) -> bool:
         """Whether all that the band holds is fine, as a weave is, and vanishes when it is seen from further off."""
-        return self.template(self.band, False).variance < _EVEN
+        return self.template(self.band, False).is_even
 
     def _is_engulfed(self, defects: Tensor) -> bool:
         """Whether other labels cover nearly all of the band, as a large box round a small one does."""
@@ -163,12 +198,12 @@ class Surroundings:
         box = grown(self.outline.box, 2 * self.band, self.photo.size)
         own = onto(self.outline.mask, self.outline.box, box).numpy()
         distance = ndimage.distance_transform_edt(~own)
-        grey = rgb(self.photo.pixels(box)).mean(2).numpy()
+        grey = grey_of(self.photo.pixels(box)).numpy()
         beyond = distance > self.band
         if not beyond.any():
             return torch.from_numpy(own), box
         stands_out = np.abs(grey - np.median(grey[beyond])) > _HALO
-        halo = ndimage.binary_propagation(own, mask=own | stands_out)
+        halo = joined_to(own, own | stands_out)
         return torch.from_numpy(own if (halo & beyond).any() else halo), box
 
     def _make_plain_template(self, colour: bool) -> Template:
@@ -190,7 +225,7 @@ class Surroundings:
         band = max(self.band, _MIN_BAND_CELLS * cell)
         box = grown(self._extent[1], band, self.photo.size)
         # A mask often misses a defect's faint rim.
-        hidden = torch.from_numpy(ndimage.binary_dilation(self._defects[box].numpy()))
+        hidden = torch.from_numpy(beside(self._defects[box].numpy()))
         surface = surface_map(self.photo, box, cell, colour=colour, hidden=hidden)
         size = surface.values.shape[1], surface.values.shape[2]
 

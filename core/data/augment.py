@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from kornia.geometry.transform import warp_affine
 from numpy.random import Generator
 from torch import Tensor
 
@@ -61,6 +60,8 @@ class Move:
         return torch.column_stack([linear, centre + shift - linear @ centre])
 
     def _warp_in_bands(self, pixels: Tensor, mode: str, padding: str) -> Iterator[Tensor]:
+        from kornia.geometry.transform import warp_affine  # which is slow to import
+
         height, width = pixels.shape[:2]
         for rows in torch.arange(height).tensor_split(math.ceil(height / _BAND)):
             matrix = self._matrix(height, width)

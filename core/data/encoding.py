@@ -47,7 +47,7 @@ class SampleEncoder:
         `labels` has one for each of its defects. By default, each separate piece of a mask is one.
         """
         background = self.backgrounds[good]
-        masks = {kind: mask for kind, mask in masks.items() if mask.any()}
+        masks = {kind: mask for kind, mask in masks.items() if mask.numpy().any()}
         entry = self.layout.sample(defect, index, background.split, list(masks)).ending(background.suffix)
         entry = replace(entry, labels=labels_of(masks, generated=True) if labels is None else labels, size=photo.size)
         line = {"index": index, **entry.record(), "good": background.name, **record}

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage, spatial
-from scipy.cluster.hierarchy import DisjointSet
-from skimage.measure import find_contours
+from scipy import ndimage
+from skimage import measure
 from torch import Tensor
 
 from .masks import bounds
@@ -40,14 +39,14 @@ class Instance:
         starts = offsets[np.r_[0, breaks + 1]]
         ends = offsets[np.r_[breaks, -1]] + 1
         edges = np.column_stack([starts, ends]).ravel()
-        return [int(run) for run in np.diff(np.r_[0, edges, height * width])]
+        return np.diff(np.r_[0, edges, height * width]).tolist()
 
     def polygon(self) -> Points:
         """Return an outline of (x, y) points through the centres of the edge pixels, which OpenCV fills exactly.
 
         YOLO has one polygon for a defect, so each hole and further piece is joined on by a line walked there and back.
         """
-        contours = find_contours(np.pad(self.mask, 1).astype(float), _INSET, fully_connected="high")
+        contours = measure.find_contours(np.pad(self.mask, 1).astype(float), _INSET, fully_connected="high")
         loops = [_without_repeats(contour.round() - 1) for contour in contours]
         path = _corners(_without_repeats(_joined(loops)))
         path = np.resize(path, (max(len(path), 3), 2))  # a polygon needs three points, so a dot or line repeats some
@@ -82,6 +81,9 @@ def _bridges(points: Points, owners: NDArray[np.integer]) -> Iterator[tuple[int,
 
     This is Kruskal's minimum spanning tree. Its edges all lie in the Delaunay triangulation, so only those are tried.
     """
+    from scipy import spatial  # these are slow to import, and few labels need them
+    from scipy.cluster.hierarchy import DisjointSet
+
     enough = np.resize(points, (max(len(points), 4), 2))  # Qhull needs four, and QJ lets them repeat or lie in a line
     triangles = spatial.Delaunay(enough, qhull_options="QJ").simplices % len(points)
     edges = triangles[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2)
@@ -109,7 +111,7 @@ def _corners(loop: Points) -> Points:
 
 def instances(label: Tensor) -> Iterator[Instance]:
     """Yield the separate defects in a label. Pieces within `GAP` pixels of each other count as one."""
-    if not label.any():
+    if not label.numpy().any():
         return
     top, left, bottom, right = bounds(label)
     crop = label.numpy()[top:bottom, left:right]

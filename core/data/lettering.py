@@ -7,6 +7,7 @@ A character that the font lacks is written as its code point, such as `U+5212`, 
 import string
 from contextlib import suppress
 from functools import lru_cache
+from importlib.util import find_spec
 from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
@@ -32,15 +33,25 @@ def write(
 ) -> None:
     """Draw one line of text on an image. `anchor` is Pillow's name for the point of the text that lies at `place`."""
     line, font = legible(text)
-    ImageDraw.Draw(image).text(place, line, colour, ImageFont.truetype(str(font), size), anchor)
+    ImageDraw.Draw(image).text(place, line, colour, _loaded(font, size), anchor)
+
+
+@lru_cache(maxsize=16)
+def _loaded(font: Path, size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(str(font), size)
 
 
 @lru_cache(maxsize=256)
 def _best_font(characters: frozenset[str]) -> tuple[Path, frozenset[str]]:
     """Return the font that lacks the fewest of these characters, and those that it lacks."""
-    import matplotlib  # which is slow to import
+    matplotlib = find_spec("matplotlib")  # which is slow to import, and is needed only for other characters
+    assert matplotlib is not None
+    default = Path(str(matplotlib.origin)).parent / "mpl-data" / "fonts" / "ttf" / "DejaVuSans.ttf"
+    if characters <= _ASCII and default.exists():
+        return default, frozenset()
+    from matplotlib import get_data_path
 
-    default = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
+    default = Path(get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
     fonts = {default: _lacking(default, characters)}
     if fonts[default]:
         for file in _installed_fonts():

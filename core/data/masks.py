@@ -38,6 +38,10 @@ def read_mask(file: Path, photo: Photo | None = None) -> Tensor:
 
 def mask_of(picture: Photo, name: str) -> Tensor:
     """Return what a picture marks, by the rules of `read_mask`. `name` is what messages call it."""
+    if picture.array.shape[2] == 1:
+        marked = picture.array[..., 0] == picture.white
+        if 0 < np.count_nonzero(marked) == np.count_nonzero(picture.array):  # most masks are only black and white
+            return torch.from_numpy(marked)
     return binarise(_soft_mask(picture, name), name)
 
 
@@ -154,7 +158,7 @@ def mask_png(mask: Tensor) -> bytes:
 def bounds(mask: Tensor) -> tuple[int, int, int, int]:
     """Return the top, left, bottom and right of a mask that is not empty. The last two are exclusive."""
     rows = np.flatnonzero(mask.numpy().any(axis=1))
-    columns = np.flatnonzero(mask.numpy().any(axis=0))
+    columns = np.flatnonzero(mask.numpy()[rows[0] : rows[-1] + 1].any(axis=0))
     return int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1
 
 

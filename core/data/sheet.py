@@ -5,7 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from PIL import Image, ImageChops, ImageFilter, ImageOps
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+from scipy import ndimage
 from torch import Tensor
 
 from ..errors import InputError
@@ -37,10 +39,10 @@ def panels(
     drawn = {}
     if reference:
         drawn["reference"] = outlined(*_close_up(*reference), clearance=_CLEARANCE)
-    for title, whole in (("good photo", good), ("result", photo)):
-        crop, _ = _close_up(whole, shown)
-        drawn[title] = _fitted(crop)
-    return drawn | {"label": outlined(*_close_up(photo, shown)), "whole": outlined(photo, label)}
+    drawn["good photo"] = _fitted(_close_up(good, shown)[0])
+    crop, crop_label = _close_up(photo, shown)
+    drawn["result"] = _fitted(crop)
+    return drawn | {"label": _with_outline(drawn["result"].copy(), crop_label), "whole": outlined(photo, label)}
 
 
 def strip(
@@ -59,19 +61,31 @@ def strip(
 
 def outlined(photo: Photo, label: Tensor, clearance: int = 0) -> Image.Image:
     """Return a thumbnail of the whole photo, with a line drawn `clearance` pixels outside the label."""
-    thumbnail = _fitted(photo)
-    coverage = Image.fromarray(label.numpy()).convert("F").resize(thumbnail.size, Image.Resampling.BOX)
-    inside = Image.fromarray(np.asarray(coverage) > 0).convert("L")
-    for _ in range(clearance):
-        inside = inside.filter(ImageFilter.MaxFilter(3))
-    dilated = inside.filter(ImageFilter.MaxFilter(3))
-    thumbnail.paste(_OUTLINE, mask=ImageChops.subtract(dilated, inside))
+    return _with_outline(_fitted(photo), label, clearance)
+
+
+def _with_outline(thumbnail: Image.Image, label: Tensor, clearance: int = 0) -> Image.Image:
+    inside = _covered(label.numpy(), thumbnail.size)
+    within, without = (ndimage.maximum_filter(inside, 2 * reach + 1) for reach in (clearance, clearance + 1))
+    thumbnail.paste(_OUTLINE, mask=Image.fromarray(without & ~within))
     return thumbnail
+
+
+def _covered(label: NDArray[np.bool_], size: tuple[int, int]) -> NDArray[np.bool_]:
+    """Scale a label to a thumbnail's width and height. A pixel is marked if any part of it is."""
+    for count in size[::-1]:
+        starts = np.arange(count) * len(label) // count
+        stops = np.maximum(np.r_[starts[1:], len(label)], starts + 1)
+        scaled = label[starts]
+        for step in range(1, int((stops - starts).max())):
+            scaled |= label[np.minimum(starts + step, stops - 1)]
+        label = np.ascontiguousarray(scaled.T)
+    return label
 
 
 def _close_up(photo: Photo, label: Tensor) -> Labelled:
     """Crop a photo and its label to a square round the label, as far as the photo reaches."""
-    top, left, bottom, right = bounds(label) if label.any() else (0, 0, *label.shape)
+    top, left, bottom, right = bounds(label) if label.numpy().any() else (0, 0, *label.shape)
     side = max(3 * (bottom - top) // 2, 3 * (right - left) // 2, 32)
     height, width = (min(side, whole) for whole in photo.size)
     top = min(max((top + bottom - height) // 2, 0), photo.size[0] - height)
@@ -83,8 +97,8 @@ def _close_up(photo: Photo, label: Tensor) -> Labelled:
 def _fitted(photo: Photo) -> Image.Image:
     """Resize a photo so that its longer side fills a panel. A large one is subsampled first."""
     height, width = (max(1, round(side * _SIDE / max(photo.size))) for side in photo.size)
-    stride = max(1, max(photo.size) // (4 * _SIDE))
-    return replace(photo, array=photo.array[::stride, ::stride]).image().resize((width, height))
+    stride = max(1, max(photo.size) // (3 * _SIDE))
+    return replace(photo, array=photo.array[::stride, ::stride]).image().resize((width, height), reducing_gap=1.0)
 
 
 def placements(targets: Iterable[Labelled]) -> Photo:

@@ -66,7 +66,7 @@ def test_every_stored_step(case, model):
     reference = triag.Branch(trajectory(case.reference_at), encoded(case.reference_cond), case.reference_mask > 0.5)
     normal = triag.Branch(trajectory(case.normal_at), encoded(case.normal_cond), case.target_mask > 0.5)
     patched = dae.patch(
-        triag.patch(model, reference, [normal], PAPER), [normal.mask], case.defect_tokens.tolist(), PAPER
+        triag.patch(model, [reference], [normal], PAPER), [normal.mask], case.defect_tokens.tolist(), PAPER
     )
     predictions = []
 
@@ -138,7 +138,7 @@ def test_the_generator_that_makes_datasets_matches_the_literal_loop(sandbox, mon
     job = Job(DefectSet({"crack": real}, []), O2MAG(config), JobSettings(object="nut", focus=False))
     generator = O2MAGGenerator(config, job.setup(Checkpoint(model, clip, vae)))
     monkeypatch.setattr(autoencoder, "decode", lambda _, latent: latent * scale)  # decoding would clip the differences
-    outputs = [*generator.generate("crack", 0, windows[:2]), *generator.generate("crack", 0, windows[2:])]
+    outputs = [*generator.generate("crack", windows[:2]), *generator.generate("crack", windows[2:])]
 
     def context(text):
         return prompt.encode(clip, text)[0][0]

@@ -112,7 +112,9 @@ class PlaceFinder:
         room = has_room(poses, self.surface) & (costs.tone <= self._furthest_tone**2) & self._has_the_parts_colour
         return Survey(self, poses, costs, room)
 
-    def find(self, varied: "Survey", real: Callable[[], "Survey"], is_free: RoomTest, rng: Generator) -> Iterator[Place]:
+    def find(
+        self, varied: "Survey", real: Callable[[], "Survey"], is_free: RoomTest, rng: Generator
+    ) -> Iterator[Place]:
         """Yield some places that are about as good as the best, in random order: first in `varied` poses, then `real`.
 
         The real poses set the standard, but a place that is good by any standard is yielded without surveying them.

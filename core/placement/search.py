@@ -18,7 +18,20 @@ from ..data.photos import Box, Photo, planar, rgb
 from .config import Placement
 from .outline import Outline, Warp, laid, turned
 from .places import Place, PlaceFinder, Survey
-from .raster import Array, Map, Raster, dilated, grown, holes_filled, joined_to, onto, piece_areas, quantiles, values_at, whole
+from .raster import (
+    Array,
+    Map,
+    Raster,
+    dilated,
+    grown,
+    holes_filled,
+    joined_to,
+    onto,
+    piece_areas,
+    quantiles,
+    values_at,
+    whole,
+)
 from .surroundings import Surroundings, surface_map
 
 MAX_TURN = 20
@@ -84,6 +97,7 @@ class Search:
 
     `upright` is the angle at which the shape counts as not turned. A `boxed` shape's mask is the box round it.
     `labelled` are the boxes of the real defects that the photo shows, and no new defect comes near them.
+    The defect lies wholly in the box `within`, if there is one. It must still be as good a place as any on the photo.
     """
 
     surroundings: Surroundings
@@ -94,6 +108,7 @@ class Search:
     boxed: bool = False
     taken: Sequence[TargetMask] = ()
     labelled: Sequence[Box] = ()
+    within: Box | None = None
 
     def by_surroundings(self, rng: Generator) -> TargetMask | Failure:
         """Put the defect where what lies round the real one recurs."""
@@ -106,7 +121,7 @@ class Search:
             # A shape that lies wholly on its surface is better than one that an edge cuts off.
             for place in self._finder.find(varied, partial(self._real_survey, shrink), self._is_free, rng):
                 places.append(place)
-                if self._recurs(place):
+                if self._recurs(place) and self._is_in_bounds(place):
                     matches.append(place)
                     if target := self._target(place.warp, 1.0):
                         return target
@@ -125,6 +140,8 @@ class Search:
             allowed = allowed.clone()
             for labelled in self.labelled:
                 allowed[grown(labelled, GAP + 1, allowed.shape)] = False
+        if self.within:
+            allowed = onto(allowed[self.within], self.within, whole(allowed.shape))
         if not allowed.any():
             return Failure.NO_ROOM
         box = box_of(allowed)
@@ -253,8 +270,25 @@ class Search:
         return fits[0][:, :, None] & fits[1][:, None] & self._clear_of(self.labelled, poses, surface)
 
     def _is_free(self, poses: Sequence[Warp], surface: Raster) -> Map:
-        """Mark the cells on which a pose keeps clear of the other new defects."""
-        return self._clear_of([other.box for other in self.taken], poses, surface)
+        """Mark the cells on which a pose keeps clear of the other new defects, and of what is out of bounds."""
+        free = self._clear_of([other.box for other in self.taken], poses, surface)
+        if self.within is None:
+            return free
+        rows, columns = (
+            (starts.clip(min=0) >= side.start) & (stops.clip(max=end) <= side.stop)
+            for (starts, stops), side, end in zip(
+                self._spans(poses, surface), self.within, self.photo.size, strict=True
+            )
+        )
+        return free & rows[:, :, None] & columns[:, None]
+
+    def _is_in_bounds(self, place: Place) -> bool:
+        """Whether a place's points are all `within` bounds. The photo's best place is offered even if they are not."""
+        if self.within is None:
+            return True
+        points = place.warp.forward(self.outline.probes).clamp(min=0).minimum(torch.tensor(self.photo.size))
+        low, high = points.aminmax(dim=0)
+        return all(side.start <= low[axis] and high[axis] <= side.stop for axis, side in enumerate(self.within))
 
     def _clear_of(self, boxes: Sequence[Box], poses: Sequence[Warp], surface: Raster) -> Map:
         """Mark the cells on which a pose's box keeps clear of these boxes."""
@@ -315,6 +349,8 @@ class Search:
         else:
             mask = self._without_fringe(mask, box, _FRINGE * max(float(warp.stretch[0]), 1))
         target = TargetMask.cut(mask, box, self.outline, warp)
+        if self.within and target.within(self.within).count_nonzero() < target.mask.count_nonzero():
+            return None
         return target if self._is_apart(target) else None
 
     def _with_points(self, mask: Tensor, box: Box, points: Tensor) -> tuple[Tensor, Box]:

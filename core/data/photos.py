@@ -1,23 +1,27 @@
 """Reads and writes photos. "Pixels" are (H, W, C) float tensors in [0, 1], with 1, 3 or 4 channels."""
 
+import hashlib
 import io
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from threading import Lock
 from typing import Any, NamedTuple
 
+import kornia_rs
 import numpy as np
 import torch
+from cachetools import LRUCache, cached
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, PngImagePlugin
 from torch import Tensor
 
 from ..errors import InputError
-from . import deep, png
+from . import deep
 from .jpeg import Jpeg
-from .recent import Recent
 
 MAX_PIXELS = 120_000_000
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pnm", ".gif", ".avif")
@@ -29,7 +33,8 @@ _COMMON_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
 Box = tuple[slice, slice]
 WHOLE: Box = (slice(None), slice(None))
 
-_RECENT_BYTES = 2**28
+_RECENT_BYTES = 2**28  # of decoded photos
+_PNG_HEADER = 33  # bytes, after which an ICC profile goes
 _TWELVE_BITS = 4095
 _HOT_PIXELS = 1e-5  # the share of a sensor's pixels that may be stuck above its range
 _JPEG_QUALITY = 95
@@ -88,8 +93,13 @@ class Photo:
         return Image.fromarray(_flat(self.eight_bit().array)).convert("RGB")
 
     def png(self) -> bytes:
-        """Encode the photo as a PNG at its own bit depth."""
-        return png.encode(self.array, self.profile)
+        """Encode the photo as a PNG at its own bit depth. Pillow would take five times as long, and cut 16-bit colour."""
+        content = kornia_rs.image.Image(np.ascontiguousarray(self.array)).encode("png", compress_level=1)
+        if not self.profile:
+            return content
+        chunk = io.BytesIO()
+        PngImagePlugin.putchunk(chunk, b"iCCP", b"ICC Profile\0\0" + zlib.compress(self.profile))
+        return content[:_PNG_HEADER] + chunk.getvalue() + content[_PNG_HEADER:]
 
     @property
     def fits_jpeg(self) -> bool:
@@ -113,16 +123,23 @@ def _flat(array: NDArray[Any]) -> NDArray[Any]:
     return array[..., 0] if array.shape[2] == 1 else array
 
 
-_recent = Recent[Photo](_RECENT_BYTES, lambda photo: photo.array.nbytes)
-
-
 def read_photo(file: Path) -> Photo:
     """Read a photo and turn it upright, as an image viewer shows it."""
     if file.suffix.lower() in UNREADABLE:
         raise UnreadableError(f"{file} is in a format that cannot be read. Export it as a PNG or JPEG.")
     with opened(file, str(file)) as image:  # which refuses what is no photo before all of it is read
-        photo = _recent.decoded(file.read_bytes(), lambda: _photo(image, file, str(file)))
+        photo = _recent_photo(image, file)
     return replace(photo, array=photo.array.copy())
+
+
+@cached(
+    LRUCache(_RECENT_BYTES, lambda photo: photo.array.nbytes),
+    key=lambda _image, file: hashlib.sha256(file.read_bytes()).digest(),
+    lock=Lock(),
+)
+def _recent_photo(image: Image.Image, file: Path) -> Photo:
+    """A job reads each photo several times, so the last few are kept. They are known by content, so none goes stale."""
+    return _photo(image, file, str(file))
 
 
 def decode_photo(source: Path | io.BytesIO, name: str) -> Photo:

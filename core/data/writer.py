@@ -84,7 +84,7 @@ class DatasetWriter:
         self.encoder = SampleEncoder(self.layout, backgrounds)
         self._stored = self._stored_inputs()
         self._settings = json.loads(json.dumps(self._export_record() | self._stored.record()))
-        self._begun = False
+        self._begun = self._copied = False
         self._require_same_job()
 
     def describe(self, job: Mapping[str, Any]) -> None:
@@ -117,17 +117,20 @@ class DatasetWriter:
         """Save a sample that this writer's `encoder` has encoded.
 
         The image follows its labels and the manifest line comes last, so no reader ever sees half a sample.
+        The inputs are copied after the first sample, so that a user with many photos soon has one to look at.
         """
         self._begin()
         with self._store.locked():
             self._store.put(sample.files)
             self._store.append(MANIFEST, sample.line)
+        self._copy_inputs()
 
     def close(self) -> None:
         """Sort the manifest and write what depends on all the samples, so that the work's order leaves no trace."""
         if not (self.folder / MANIFEST).exists():
             return
         self._begin()
+        self._copy_inputs()
         with self._store.locked():
             contents = Contents(self.folder)
             samples = contents.sort_manifest(self._store)
@@ -182,7 +185,7 @@ class DatasetWriter:
         require_same_job(self.folder, self._settings, sorted({Path(path).parts[0] for path in paths}))
 
     def _begin(self) -> None:
-        """Write whatever the folder still lacks of the settings, the copies of the inputs, and the user's photos."""
+        """Write the settings and an empty index, if the folder lacks them."""
         if self._begun:
             return
         with self._store.locked():
@@ -191,6 +194,12 @@ class DatasetWriter:
                 self._store.put({SETTINGS: manifest.encode(self._settings, indent=1)})
             if not (self.folder / MANIFEST).exists():
                 self._store.put(self.layout.index(self.folder, []))
+        self._begun = True
+
+    def _copy_inputs(self) -> None:
+        """Write whatever the folder still lacks of the copies of the inputs, and of the user's photos."""
+        if self._copied:
+            return
         for name, content in self._stored.copies():
             if not (self.folder / name).exists() or not (self.folder / name).stat().st_size:
                 self._put({name: content()})
@@ -205,7 +214,7 @@ class DatasetWriter:
             for number, photo in enumerate(self.inputs.good):
                 if not is_whole(self.folder, self.layout, entry := self._good_entry(number)):
                     self._put(self.layout.files(entry, self._move(number).photo(photo.read()), {}))
-        self._begun = True
+        self._copied = True
 
     def _put(self, files: Files) -> None:
         with self._store.locked():

@@ -154,7 +154,7 @@ def beside(mask: Map) -> Map:
 
 
 def values_at(pixels: Tensor, mask: Tensor | Map, most: int | None = None) -> Tensor:
-    """Return `pixels[mask]` of (H, W, C) pixels, several times as fast. With `most`, about that many are evenly kept."""
+    """Return `pixels[mask]` of (H, W, C) pixels, but sooner. With `most`, about that many are kept, evenly spread."""
     places = np.flatnonzero(np.asarray(mask))
     if most:
         places = places[:: 1 + len(places) // most]

@@ -124,7 +124,7 @@ def preview(*, out: AnyPath = "output", log: Callable[[str], object] = _logger.i
     photos = {name: options.pop(name) for name in names if name in options}
     method, preset = options.pop("method", DEFAULT_METHOD), options.pop("preset", AUTO)
     request = JobRequest.of(method, preset, options, has_masks=photos.get("masks") is not None, log=log)
-    job = request.job(find_photos(request, **photos))
+    job = request.job(find_photos(request, **photos, narrow=previewing.enough_of))
     folder = Path(out) / PREVIEW
     require_apart_from_inputs(Path(out), job.inputs)
     writer = open_dataset(folder, job, request.export)

@@ -81,8 +81,9 @@ def find_photos(
     name: str | None = None,
     masks: AnyPath | None = None,
     allowed: AnyPath | None = None,
+    narrow: Callable[[DefectSet], DefectSet] | None = None,
 ) -> DefectSet:
-    """Return the checked set that `generate`'s arguments of these names describe."""
+    """Return the checked set that `generate`'s arguments of these names describe, or the part that `narrow` keeps."""
     if not 0 <= references <= MAX_REFERENCES:
         raise InputError(f"references must be a share, or a number up to {MAX_REFERENCES}, but is {references}.")
     if dataset is not None and defect is None and mask is None:
@@ -105,7 +106,7 @@ def find_photos(
     if masks is not None:
         found = replace(found, shapes=folders.mask_files(Path(masks)))
     request.settings.placement.require(len(found.shapes))
-    return checked(found, references)
+    return checked(narrow(found) if narrow else found, references)
 
 
 def _method_settings(

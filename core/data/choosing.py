@@ -92,6 +92,29 @@ def for_generating(found: Collection, types: Sequence[str]) -> DefectSet:
     return DefectSet(defects, [], notes=[*notes, *found.notes], set_aside=set_aside, own=found, reading=reading)
 
 
+def thinned(inputs: DefectSet, most: int) -> DefectSet:
+    """Return a part of an unchecked set, with about `most` references, photos to draw on, and others of each side."""
+    per_type = max(most // max(len(inputs.defects), 1), 2)
+    defects = {kind: found[:per_type] for kind, found in inputs.defects.items()}
+    good = _spread(inputs.good, most)
+    names = {real.name for found in defects.values() for real in found}
+    set_aside = {
+        kind: [
+            real
+            for real in (*inputs.defects.get(kind, ())[per_type:], *inputs.set_aside.get(kind, ()))
+            if real.name in names
+        ]
+        for kind in {**inputs.defects, **inputs.set_aside}
+    }
+    own = inputs.own
+    if own is not None:
+        names |= {photo.name for photo in good}
+        for side in _SIDE_NAMES:
+            names |= {photo.name for photo in _spread([one for one in own.photos if one.side == side], most)}
+        own = replace(own, photos=[photo for photo in own.photos if photo.name in names])
+    return replace(inputs, defects=defects, good=good, set_aside=set_aside, own=own)
+
+
 def good_for_training(found: Collection) -> list[OwnPhoto]:
     """Return the good photos that may be drawn on. Held-out ones may be only if the user has no split to keep."""
     good = [photo for photo in found.photos if photo.is_good]

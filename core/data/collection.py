@@ -107,7 +107,7 @@ def labelled_defect(
 
 def _read_labelled(read: Callable[[], Photo], labels: Sequence[Label]) -> tuple[Photo, Tensor]:
     mask = union(label.mask() for label in labels)
-    if not mask.any():
+    if not mask.numpy().any():
         raise EmptyMaskError(f"A label of {labels[0].kind!r} covers no pixel.")
     return read(), mask
 

@@ -35,6 +35,8 @@ WHOLE: Box = (slice(None), slice(None))
 
 _RECENT_BYTES = 2**28  # of decoded photos
 _PNG_HEADER = 33  # bytes, after which an ICC profile goes
+_PLAIN_MODES = {"L": "mono", "RGB": "rgb"}  # Pillow's names and kornia_rs's
+_MAY_BE_TURNED = (b"eXIf", b"exif\0", b"tiff:Orientation")  # where a PNG can hold an orientation
 _TWELVE_BITS = 4095
 _HOT_PIXELS = 1e-5  # the share of a sensor's pixels that may be stuck above its range
 _JPEG_QUALITY = 95
@@ -162,13 +164,17 @@ class Header(NamedTuple):
 def read_header(file: Path) -> Header:
     """Read only the start of an image file, which is enough to refuse one of more than `MAX_PIXELS`."""
     with opened(file, str(file)) as image:
-        # The base class is asked, because a PNG's own method decodes the pixels.
-        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+        orientation = _stated_orientation(image)
         swapped = orientation in (5, 6, 7, 8) and image.format != "TIFF"  # Pillow gives a TIFF's upright size
         size = image.size if swapped else image.size[::-1]
         eight_bits = image.mode in ("L", "RGB", "RGBA", "P") and not deep.is_deep_colour(image)
         is_plain = eight_bits and orientation not in _UPRIGHT and file.suffix.lower() in _COMMON_SUFFIXES
         return Header(size, orientation, is_plain)
+
+
+def _stated_orientation(image: Image.Image) -> int:
+    """The base class is asked, because a PNG's own method decodes the pixels."""
+    return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
 
 
 @cache
@@ -203,6 +209,8 @@ def _photo(image: Image.Image, source: Path | io.BytesIO, name: str) -> Photo:
         if image.size == size:  # anything else is a thumbnail
             raise InputError(f"{name} holds several pages or frames. Save each photo as a file of its own.")
         image.seek(0)
+    if (plain := _plain_png(image, source)) is not None:
+        return Photo(plain, profile=image.info.get("icc_profile"))
     deep_colour = deep.is_deep_colour(image)
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     if deep_colour:
@@ -219,6 +227,22 @@ def _photo(image: Image.Image, source: Path | io.BytesIO, name: str) -> Photo:
     if jpeg and orientation in _UPRIGHT:
         jpeg = jpeg.oriented(*_UPRIGHT[orientation])
     return Photo(array, _white(array), profile, orientation, jpeg)
+
+
+def _plain_png(image: Image.Image, source: Path | io.BytesIO) -> NDArray[np.uint8] | None:
+    """Decode an 8-bit grey or RGB PNG in under half of Pillow's time. Any other file gives None, and is Pillow's."""
+    if image.format != "PNG" or image.mode not in _PLAIN_MODES or image.has_transparency_data:
+        return None
+    tiles = getattr(image, "tile", None)
+    if not tiles or tiles[0][3] != image.mode:
+        return None
+    content = source.read_bytes() if isinstance(source, Path) else source.getvalue()
+    if any(mark in content for mark in _MAY_BE_TURNED) or _stated_orientation(image) != 1:
+        return None
+    try:
+        return np.asarray(kornia_rs.io.decode_image_png_u8(content, image.size[::-1], _PLAIN_MODES[image.mode]))
+    except Exception:  # which is the class that kornia_rs raises
+        return None  # Pillow forgives more, and says better what is wrong
 
 
 def _white(array: NDArray[Any]) -> int:

@@ -61,7 +61,7 @@ class RealPhoto:
         for _ in range(_MAX_DRAWS):
             move = augmentation.draw(rng)
             moved = {kind: move.label(label) for kind, label in labels.items()}
-            if all(label.any() for label in moved.values()):
+            if all(label.numpy().any() for label in moved.values()):
                 return move, moved
         return Move(), labels
 

@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import count
+from pathlib import PurePosixPath
 
 from . import manifest
 from .augment import Augmentation
@@ -11,6 +13,7 @@ from .contents import is_whole
 from .files import Store, remove
 from .formats.layout import Entry, Layout
 from .manifest import REAL
+from .photos import Photo
 from .real_defects import RealPhoto, copy_counts
 from .sets import DefectSet, RealDefect
 from .split import TRAIN
@@ -49,8 +52,11 @@ class RealFiles:
         ]
         if not missing:
             return
+        encoded = lru_cache(1)(Photo.encoded)  # copies that are not moved are one photo
         for image in photo.copies(missing, self.augmentation, eight_bit=not self.layout.keeps_depth):
-            self.store.put(self.layout.files(entries[image.number], image.photo, image.labels))
+            entry = entries[image.number]
+            content = encoded(image.photo, PurePosixPath(entry.image).suffix)
+            self.store.put(self.layout.files(entry, content, image.labels))
 
     def _remove_from(self, photo: RealPhoto, first: int) -> None:
         """Remove the copies that are no longer needed, because samples have been deleted."""

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from torch import Tensor
 
-from .instances import instances
+from .instances import Instance, instances
 from .jpeg import MCU, Jpeg
 from .photos import Photo
 
@@ -29,16 +29,40 @@ def recompressed(photo: Photo, label: Tensor) -> Photo:
     if photo.jpeg is None:
         return photo
     array = photo.array.copy()
+    is_unmoved = np.array_equal(photo.jpeg.matrix, np.eye(3))
     for found in instances(label):  # one box round them all could be the whole photo
+        if is_unmoved:
+            _recompress_in_place(array, photo, found)
+            continue
         rows, columns = np.nonzero(found.mask)
         points = np.column_stack([columns + found.left, rows + found.top])
         tiles = _tiles(photo.jpeg, points)
-        for tile in np.unique(tiles, axis=0):
+        _, firsts = np.unique(tiles @ [1, 1j], return_index=True)  # comparing whole rows is far slower
+        for tile in tiles[firsts]:
             on_tile = points[(tiles == tile).all(axis=1)]
             place = on_tile[:, 1], on_tile[:, 0]
             error = _compression_error(photo.array, photo.jpeg, _tile_matrix(photo.jpeg, tile), on_tile)
             array[place] = (photo.array[place] + error).round().clip(0, 255)
     return replace(photo, array=array)
+
+
+def _recompress_in_place(array: NDArray[np.uint8], photo: Photo, found: Instance) -> None:
+    """Write one defect's compressed pixels into `array`, for a photo that lies as its file does."""
+    assert photo.jpeg is not None
+    corner = np.array([found.left, found.top])
+    (left, top), (right, bottom) = _units_round(photo.jpeg, np.stack([corner, corner + found.mask.shape[::-1] - 1]))
+    compressed = photo.jpeg.round_trip(photo.array[top:bottom, left:right])
+    height, width = found.mask.shape
+    own = compressed[found.top - top :, found.left - left :][:height, :width]
+    np.copyto(array[found.top :, found.left :][:height, :width], own, where=found.mask[..., None])
+
+
+def _units_round(jpeg: Jpeg, points: Floats | Whole) -> tuple[Whole, Whole]:
+    """Return the first corner of the box of whole units round some points of the file, and the one past its last."""
+    # Decoding interpolates colour between units, so the box has one more of them on every side.
+    start = np.maximum((points.min(axis=0) // MCU - 1) * MCU, 0)
+    stop = np.minimum((points.max(axis=0) // MCU + 2) * MCU, jpeg.size[::-1])
+    return start.astype(np.int64), stop.astype(np.int64)
 
 
 def _mapped(matrix: Floats, points: Floats | Whole) -> Floats:
@@ -73,9 +97,7 @@ def _compression_error(array: NDArray[np.uint8], jpeg: Jpeg, to_photo: Floats, p
     again, so that a rotated photo's defect is not blurred by the two resamplings.
     """
     in_file = _mapped(np.linalg.inv(to_photo), points)
-    # Decoding interpolates colour between units, so the box has one more of them on every side.
-    start = np.maximum((in_file.min(axis=0) // MCU - 1) * MCU, 0)
-    stop = np.minimum((in_file.max(axis=0) // MCU + 2) * MCU, jpeg.size[::-1])
+    start, stop = _units_round(jpeg, in_file)
     xs, ys = np.meshgrid(np.arange(start[0], stop[0]), np.arange(start[1], stop[1]))
     box = np.stack([xs, ys], axis=2)
     before = _sampled(array, _mapped(to_photo, box)).round().clip(0, 255)

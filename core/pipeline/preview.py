@@ -10,7 +10,9 @@ from torch import Tensor
 
 from .. import outlining
 from ..data import preview_sheets
+from ..data.choosing import thinned
 from ..data.photos import Box, Photo
+from ..data.sets import DefectSet
 from ..placement.planner import NoRoomError
 from ..placement.plans import Try
 from ..placement.references import SeparateDefect
@@ -18,6 +20,8 @@ from .job import Job
 
 MAX_REFERENCES_SHOWN = 120
 _PATIENCE = 10  # seconds, after which no more references are outlined
+_LARGE = 500  # photos, above which only a part of a set is opened
+_OF_A_LARGE_SET = 60
 _PLACES_SHOWN = 12
 _LEAST_OF_A_TYPE = 2
 
@@ -29,6 +33,16 @@ class Preview:
     references: Photo
     places: Photo | None
     remarks: Sequence[str]
+
+
+def enough_of(inputs: DefectSet) -> DefectSet:
+    """Return an unchecked set or, if opening all of its photos would take long, a part of it that says so."""
+    references = {real.name for found in inputs.defects.values() for real in found}
+    count = max(len(references) + len(inputs.good), len(inputs.own.photos) if inputs.own else 0)
+    if count <= _LARGE:
+        return inputs
+    said = "The set is large, so the rest of this preview is of a part of it. generate checks and uses all of it."
+    return thinned(replace(inputs, reading=[*inputs.reading, said]), _OF_A_LARGE_SET)
 
 
 def preview(job: Job, usable: Mapping[int, str]) -> Preview:

@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy import ndimage, optimize
+from scipy import ndimage
 from torch import Tensor
 
 from ..diffusion.cells import touched
@@ -110,7 +110,9 @@ def _likeness(first: Tensor, second: Tensor) -> tuple[float, float, float]:
     greyer, other = sorted(small, key=lambda image: float(image.std(0).mean()))
     grey = _luma(greyer)
     channels = other.reshape(3, -1).T - other.mean((1, 2))
-    weights, _ = optimize.nnls(channels, (grey - grey.mean()).ravel())
+    from scipy.optimize import nnls  # which is slow to import
+
+    weights, _ = nnls(channels, (grey - grey.mean()).ravel())
     fitted = grey.mean() + (channels @ weights).reshape(grey.shape)
     slope = ndimage.maximum_filter(ndimage.gaussian_gradient_magnitude(grey, 0.7), 3)
     levels = float((np.abs(grey - fitted) - _SLIP * slope).max())

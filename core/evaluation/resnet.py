@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from huggingface_hub import hf_hub_download
+import huggingface_hub
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -19,7 +19,7 @@ _IMAGENET_STD = 0.229, 0.224, 0.225
 def weights_file() -> str:
     """Return the file of the network's weights, which is downloaded once."""
     try:
-        return hf_hub_download(f"timm/{NAME}", "model.safetensors")
+        return huggingface_hub.hf_hub_download(f"timm/{NAME}", "model.safetensors")
     except Exception as error:  # refusals and network faults have no common type
         reason = str(error).strip().partition("\n")[0]
         raise InputError(f"{NAME} could not be downloaded from Hugging Face ({reason}).") from error

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 from scipy import ndimage
-from skimage.measure import regionprops
+from skimage import measure
 from torch import Tensor
 
 from ..data.instances import GAP
@@ -26,7 +26,7 @@ def pieces(mask: Tensor) -> list[Piece]:
     array = mask.numpy()
     reached = np.zeros_like(array)
     labels, _ = ndimage.label(array, np.ones((3, 3)))
-    for region in regionprops(labels):
+    for region in measure.regionprops(labels):
         top, left, bottom, right = region.bbox
         length = math.hypot(bottom - top, right - left)
         is_line = length > _ELONGATED * region.area / length * 2
@@ -34,6 +34,6 @@ def pieces(mask: Tensor) -> list[Piece]:
         box = grown(region.slice, reach, array.shape)
         reached[box] |= ndimage.distance_transform_edt(labels[box] != region.label) <= reach
     groups, _ = ndimage.label(reached, np.ones((3, 3)))
-    found = sorted(regionprops(groups * array), key=lambda region: -region.area)
+    found = sorted(measure.regionprops(groups * array), key=lambda region: -region.area)
     least = min(_CRUMB, found[0].area / _FAR_LARGER)
     return [(region.slice, torch.from_numpy(region.image)) for region in found if region.area >= least]

@@ -16,6 +16,7 @@ from ...core.pipeline.job import DEFAULT_OBJECT
 from ...core.placement.config import Placement
 
 SPEED_CASES = ("paper", "paper_shared", "fast", "ago", "literal")
+PASTE_SIZES = ("512", "1024", "20mp")
 OUTLINE_ARMS = ("box", "threshold", "sam")
 
 
@@ -83,10 +84,10 @@ def memory(_options: Namespace) -> object:
     return memory.measure()
 
 
-def overhead(options: Namespace) -> object:
-    from . import overhead
+def paste(options: Namespace) -> object:
+    from . import paste
 
-    return overhead.measure(options.long)
+    return paste.measure(options.dataset, options.sizes, options.share, options.export_photos)
 
 
 def workers(options: Namespace) -> object:
@@ -104,7 +105,7 @@ def parser() -> ArgumentParser:
         speed: "what an image costs at SD 1.5's size, and in how much GPU memory",
         job: "what a sample costs in a whole job of generate, at SD 1.5's size",
         memory: "each stage's GPU memory at SD 1.5's size, counted without a GPU",
-        overhead: "time and memory outside the model",
+        paste: "paste from start to files, which is also what any method costs outside its model",
         workers: "how much faster two Ray workers make paste samples than one",
         transfer: "how much of a defect's colour arrives",
         ablation: "DriftRemover's token, AAR and APO",
@@ -171,7 +172,11 @@ def parser() -> ArgumentParser:
     add("--presets", nargs="+", choices=list(PRESETS), default=["paper", "fast"], help="O2MAG's (paper and fast)")
     add("--full-size", action="store_true", help="time every step with random weights of full size, on a GPU")
 
-    adders[overhead]("--long", type=int, default=1000, help="samples in the long job (%(default)s)")
+    add = adders[paste]
+    add("--dataset", type=Path, metavar="DIR", help="photos as generate takes them, to be resized (the sample washers)")
+    add("--sizes", nargs="*", choices=PASTE_SIZES, default=PASTE_SIZES, help="of the photos (all)")
+    add("--share", type=float, default=1, help="scales the number of samples in each job (%(default)s)")
+    add("--export-photos", type=int, default=20_000, help="in the large COCO export, or 0 for none (%(default)s)")
     return root
 
 

@@ -94,7 +94,7 @@ def test_the_node_keeps_each_report_and_says_which_detector_ran(real, dataset, h
     def offline(*_):
         raise OSError("no network")
 
-    monkeypatch.setattr(resnet, "hf_hub_download", offline)
+    monkeypatch.setattr(resnet.huggingface_hub, "hf_hub_download", offline)
     shutil.copytree(real, host_folders[0] / "real")
     shutil.copytree(dataset, host_folders[1] / "made")
     inputs = {"folder": "made", "real_folder": "real", "steps": 2, "seeds": 1}

@@ -307,7 +307,7 @@ def test_a_hopeless_job_gives_up_early():
 
 
 def test_memory_does_not_grow_with_the_count(sandbox, host_folders):
-    """Python's and NumPy's, which is where photos live. `run.py bench overhead` measures the whole process."""
+    """Python's and NumPy's, which is where photos live. `run.py bench paste` measures the whole process."""
     mask = box((400, 400), 20, 20, 9, 12)
     real = {"defect_photos": (speckle(mask.shape) - 0.3 * mask[..., None])[None], "defect_masks": mask.float()}
     (recipe,) = execute(MakeDefectSet, **real, good_photos=speckle(mask.shape, 1)[None])

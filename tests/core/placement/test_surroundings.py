@@ -184,7 +184,7 @@ def test_the_fft_gives_the_cost_that_sampling_gives(seed, angle):
     everywhere = matching.costs_everywhere(template, surface, offsets, none)
     row, column = seed % 64, seed % 80
     there = matching.costs_at(template, surface, offsets + torch.tensor([row, column]) + 0.5, none, photo.size)
-    assert float(everywhere.total[0, row, column]) == pytest.approx(float(there.total), abs=1e-5)
+    assert float(everywhere.total[0, row, column]) == pytest.approx(there.total.item(), abs=1e-5)
 
 
 def test_a_sliver_that_runs_along_the_frame_stays_at_the_frame():

@@ -83,10 +83,9 @@ class PlaceFinder:
         band = self.surroundings.band
         side = math.sqrt(math.prod(self.photo.size))
         coarse = max(band / _COARSE_CELLS_PER_BAND, side / _MAX_MAP_SIDE)
-        for wider in (side / _EVEN_MAP_SIDE, side / _EVEN_MAP_SIDE / 1.5):
-            if wider > coarse and not self.plain and self.template(wider).is_even:
-                coarse = wider
-                break
+        if not self.plain and self.template(coarse).is_even:  # a thin part would vanish in wider cells
+            wider = (side / _EVEN_MAP_SIDE, side / _EVEN_MAP_SIDE / 1.5)
+            coarse = next((cell for cell in wider if cell > coarse and self.template(cell).is_even), coarse)
         finest = max(band / _FINE_CELLS_PER_BAND, 1.0)
         cells = [coarse]
         while cells[-1] > finest:

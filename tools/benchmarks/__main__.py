@@ -10,13 +10,15 @@ import torch
 from ...core.comfy.start import start
 from ...core.data import samples
 from ...core.errors import InputError
-from ...core.methods.driftremover.config import DriftRemoverConfig
-from ...core.methods.o2mag.config import PRESETS, O2MAGConfig
+from ...core.methods.driftremover.config import PRESETS
+from ...core.methods.interface import PAPER
+from ...core.methods.o2mag.config import PRESETS as O2MAG_PRESETS
+from ...core.methods.o2mag.config import O2MAGConfig
 from ...core.pipeline.job import DEFAULT_OBJECT
 from ...core.placement.config import Placement
 
-SPEED_CASES = ("paper", "paper_shared", "fast", "ago", "literal")
 PASTE_SIZES = ("512", "1024", "20mp")
+SPEED_CASES = ("paper", "paper_shared", "fast", "ago", "driftremover", "literal")
 OUTLINE_ARMS = ("box", "threshold", "sam")
 
 
@@ -38,7 +40,9 @@ def ablation(options: Namespace) -> object:
     own = options.name, options.object, options.defect, options.mask, options.good
     chosen = [cases.from_files(*own)] if options.defect else cases.drawn()
     checkpoint = checkpoints.load(options.checkpoint, inpainting=not options.plain)
-    config = DriftRemoverConfig().changed(token_steps=options.token_steps)
+    config = PRESETS[options.preset]
+    if options.token_steps is not None:
+        config = config.changed(token_steps=options.token_steps)
     return ablation.measure(checkpoint, chosen, config, options.count, options.seed)
 
 
@@ -67,7 +71,7 @@ def speed(options: Namespace) -> object:
         cases = list(SPEED_CASES)
     else:
         effort = speed.Effort(options.steps or 2, options.images or 1, ago_steps=1)
-        cases = [case for case in SPEED_CASES if case != "literal"]
+        cases = [case for case in SPEED_CASES if case not in ("driftremover", "literal")]
     return speed.measure(effort, options.cases or cases, options.vram)
 
 
@@ -132,7 +136,8 @@ def parser() -> ArgumentParser:
     add("--defect", type=Path, nargs="+", default=[], help="one to learn from, then those held out (4 drawn types)")
     add("--mask", type=Path, nargs="+", default=[])
     add("--count", type=int, default=12, help="samples of each defect type (%(default)s)")
-    add("--token-steps", type=int, default=DriftRemoverConfig().tokens.steps)
+    add("--preset", choices=list(PRESETS), default=PAPER)
+    add("--token-steps", type=int, help="optimiser steps for each token (the preset's)")
     add("--seed", type=int, default=0)
     add("--plain", action="store_true", help="use the text-to-image form of sandbox or sd15")
 
@@ -158,10 +163,10 @@ def parser() -> ArgumentParser:
     add("--count", type=int, default=600, help="samples of each type (%(default)s)")
 
     add = adders[speed]
-    add("--cases", nargs="+", choices=SPEED_CASES, help="what to time (all, but not literal on a CPU)")
+    add("--cases", nargs="+", choices=SPEED_CASES, help="what to time (all, but on a CPU not the last two)")
     add("--steps", type=int, default=0, help="how many of the 50 to time (50 on a GPU, 2 on a CPU)")
     add("--images", type=int, default=0, help="images in each case (16 on a GPU, 1 on a CPU)")
-    add("--vram", type=float, nargs=2, default=(0, 0), metavar="GB", help="GPU memory for generating and for AGO (all)")
+    add("--vram", type=float, nargs=2, default=(0, 0), metavar="GB", help="GPU memory to sample and to learn (all)")
 
     add = adders[job]
     add("dataset", type=Path, help="a folder that generate reads")
@@ -169,7 +174,7 @@ def parser() -> ArgumentParser:
     add("--photos", type=int, default=20, help="the most good photos (%(default)s)")
     add("--types", nargs="+", default=[], help="the defect types (all)")
     add("--per-window", type=int, default=Placement().per_window, help="1 places samples freely (%(default)s)")
-    add("--presets", nargs="+", choices=list(PRESETS), default=["paper", "fast"], help="O2MAG's (paper and fast)")
+    add("--presets", nargs="+", choices=list(O2MAG_PRESETS), default=["paper", "fast"], help="paper and fast")
     add("--full-size", action="store_true", help="time every step with random weights of full size, on a GPU")
 
     add = adders[paste]

@@ -95,7 +95,7 @@ class Photo:
         return Image.fromarray(_flat(self.eight_bit().array)).convert("RGB")
 
     def png(self) -> bytes:
-        """Encode the photo as a PNG at its own bit depth. Pillow would take five times as long, and cut 16-bit colour."""
+        """Encode the photo as a PNG at its own bit depth. Pillow is five times as slow, and cuts 16-bit colour."""
         content = kornia_rs.image.Image(np.ascontiguousarray(self.array)).encode("png", compress_level=1)
         if not self.profile:
             return content

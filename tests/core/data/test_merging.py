@@ -276,6 +276,19 @@ def test_a_preview_shows_the_job_and_leaves_the_folder_free_for_it(tmp_path, out
     assert len(generate(root, out)) == 4
 
 
+def test_a_preview_of_a_large_set_opens_only_a_part_and_says_so(tmp_path, out, monkeypatch):
+    root = with_good_folder(tmp_path / "set")
+    whole, part = [], []
+    flawsmith.preview(dataset=root, out=out, log=whole.append)
+    monkeypatch.setattr("flawsmith.core.pipeline.preview._LARGE", 3)
+    monkeypatch.setattr("flawsmith.core.pipeline.preview._OF_A_LARGE_SET", 2)
+    assert len(flawsmith.preview(dataset=root, out=out, log=part.append)) == 2
+    assert part[0].splitlines()[0] == whole[0].splitlines()[0]
+    assert "The set is large" in part[0]
+    assert "The set is large" not in whole[0]
+    assert part[0].splitlines()[-1] != whole[0].splitlines()[-1]
+
+
 def test_with_enough_references_the_two_sides_share_none(tmp_path, out):
     root = with_good_folder(tmp_path / "set")
     for number in range(6):

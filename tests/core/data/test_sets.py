@@ -151,7 +151,7 @@ def test_allowed_regions_are_matched_by_name(tmp_path):
 def test_the_nodes_choose_types_and_references_and_take_another_objects_photos(host_folders):
     pairs = {f"nut/{kind}/{n}.png": f"nut/{kind}/{n}_mask.png" for kind in ("cut", "dent") for n in "ab"}
     lay_out(host_folders[0], pairs, ["bolts/x.png"])
-    recipe, summary = execute(LoadDefectSet, folder="nut", good_folder="bolts", types="dent", references=1)
+    recipe, summary, _ = execute(LoadDefectSet, folder="nut", good_folder="bolts", types="dent", references=1)
     assert found(recipe.inputs) == ({"dent": ["dent/a.png"]}, ["x.png"])
     assert summary == "Read masks: 4 photos. Photos by type: cut 2, dent 2.\nReal defects: dent (1). Good photos: 1."
     assert found(checked(find_set(host_folders[0] / "nut", good=host_folders[0] / "bolts"), Fraction(2, 3)))[0] == {

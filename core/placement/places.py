@@ -29,6 +29,7 @@ _FINER = 4  # each map that refines a place has cells this many times smaller th
 
 _CANDIDATES = 5  # places that are refined, from each group of poses
 _YARDSTICKS = 2  # places that are refined to learn how good the best is
+_LAST_TRIES = 3  # the best place is refined this many times more if none will do, as on a part thinner than a cell
 _ROUNDS = 7
 _NEIGHBOURS = 16
 _TURN_STEP = math.radians(10)
@@ -141,7 +142,11 @@ class PlaceFinder:
         if real().room.any():
             yield from candidates(real(), best())
         if best().room.any():
-            yield best().best_place
+            place = best().best_place
+            yield place
+            for _ in range(_LAST_TRIES):
+                place = self.refined(place.warp, rng)
+                yield place
 
     @cached_property
     def _furthest_tone(self) -> float:

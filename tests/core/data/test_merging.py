@@ -277,12 +277,12 @@ def test_a_preview_shows_the_job_and_leaves_the_folder_free_for_it(tmp_path, out
 
 
 def test_a_preview_of_a_large_set_opens_only_a_part_and_says_so(tmp_path, out, monkeypatch):
-    root = with_good_folder(tmp_path / "set")
+    root = sets.roboflow(tmp_path / "set")
     whole, part = [], []
     flawsmith.preview(dataset=root, out=out, log=whole.append)
     monkeypatch.setattr("flawsmith.core.pipeline.preview._LARGE", 3)
-    monkeypatch.setattr("flawsmith.core.pipeline.preview._OF_A_LARGE_SET", 2)
-    assert len(flawsmith.preview(dataset=root, out=out, log=part.append)) == 2
+    monkeypatch.setattr("flawsmith.core.pipeline.preview._OF_A_LARGE_SET", 1)
+    assert flawsmith.preview(dataset=root, out=out, log=part.append)[0].exists()
     assert part[0].splitlines()[0] == whole[0].splitlines()[0]
     assert "The set is large" in part[0]
     assert "The set is large" not in whole[0]

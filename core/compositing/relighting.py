@@ -40,8 +40,8 @@ class Tones:
         near = _TONE_WIDTH * (brightest - darkest)
         dark = channels.compress(brightness <= darkest + near, axis=1)
         bright = channels.compress(brightness >= brightest - near, axis=1)
-        tones = (torch.from_numpy(quantiles(one, [0.5])[0]) for one in (dark, channels, bright))
-        return cls(*tones, dark.shape[1] / len(brightness), bright.shape[1] / len(brightness))
+        low, median, high = (torch.from_numpy(quantiles(one, [0.5])[0]) for one in (dark, channels, bright))
+        return cls(low, median, high, dark.shape[1] / len(brightness), bright.shape[1] / len(brightness))
 
     @property
     def range(self) -> float:

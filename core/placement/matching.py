@@ -34,7 +34,7 @@ class Costs(NamedTuple):
 
     def at(self, index: int) -> "Costs":
         """The costs of one pose at one place, by its flat index."""
-        return Costs(*(values.flat[index] for values in self))
+        return Costs(*(np.asarray(values.flat[index]) for values in self))
 
 
 def _costs(template: Template, tone: Array, square: Array, covariance: Array, off_edge: Array | None) -> Costs:

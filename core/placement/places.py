@@ -241,7 +241,7 @@ class Survey:
         """Refine the pose and cell at a flat index, from a random point of that cell."""
         pose, *cell = np.unravel_index(index, self.room.shape)
         centre = torch.from_numpy(cell + rng.random(2)).float() * self.finder.surface.cell
-        return self.finder.refined(replace(self.poses[pose], centre=centre), rng)
+        return self.finder.refined(replace(self.poses[int(pose)], centre=centre), rng)
 
 
 def _chromaticity(values: Tensor) -> Tensor:

@@ -55,11 +55,12 @@ def large_export(folder: Path, photos: int) -> Path:
     surface = np.asarray(read_photo(samples.DEFECT).image().resize((_EXPORT_SIDE, _EXPORT_SIDE)))
     corners = [(60 * (place + 1), 200) for place in range(_LABELS_A_PHOTO)]
     folder.mkdir(parents=True)
-    images, annotations = [], []
+    images = []
+    annotations: list[dict[str, object]] = []
     for number in range(photos):
         file = folder / f"{number}.jpg"
         if number < _DISTINCT_PHOTOS:
-            array = np.roll(surface, rng.integers(-40, 41, 2), (0, 1))
+            array = np.roll(surface, rng.integers(-40, 41, 2).tolist(), (0, 1))
             for x, y in corners:
                 array[y : y + 12, x : x + 12] = number % 64
             Image.fromarray(array).save(file)

@@ -1,17 +1,22 @@
 """Reads and writes photos. "Pixels" are (H, W, C) float tensors in [0, 1], with 1, 3 or 4 channels."""
 
+import hashlib
 import io
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
+from threading import Lock
 from typing import Any, NamedTuple
 
+import kornia_rs
 import numpy as np
 import torch
+from cachetools import LRUCache, cached
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, PngImagePlugin
 from torch import Tensor
 
 from ..errors import InputError
@@ -28,7 +33,10 @@ _COMMON_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
 Box = tuple[slice, slice]
 WHOLE: Box = (slice(None), slice(None))
 
-_QUICK = {"compress_level": 1, "compress_type": zlib.Z_RLE}  # on photos, several times faster than the default
+_RECENT_BYTES = 2**28  # of decoded photos
+_PNG_HEADER = 33  # bytes, after which an ICC profile goes
+_PLAIN_MODES = {"L": "mono", "RGB": "rgb"}  # Pillow's names and kornia_rs's
+_MAY_BE_TURNED = (b"eXIf", b"exif\0", b"tiff:Orientation")  # where a PNG can hold an orientation
 _TWELVE_BITS = 4095
 _HOT_PIXELS = 1e-5  # the share of a sensor's pixels that may be stuck above its range
 _JPEG_QUALITY = 95
@@ -87,12 +95,13 @@ class Photo:
         return Image.fromarray(_flat(self.eight_bit().array)).convert("RGB")
 
     def png(self) -> bytes:
-        """Encode the photo as a PNG at its own bit depth."""
-        if self.array.dtype == np.uint16 and self.array.shape[2] > 1:
-            return deep.encode(self.array)
-        file = io.BytesIO()
-        Image.fromarray(_flat(self.array)).save(file, "PNG", icc_profile=self.profile, **_QUICK)
-        return file.getvalue()
+        """Encode the photo as a PNG at its own bit depth. Pillow is five times as slow, and cuts 16-bit colour."""
+        content = kornia_rs.image.Image(np.ascontiguousarray(self.array)).encode("png", compress_level=1)
+        if not self.profile:
+            return content
+        chunk = io.BytesIO()
+        PngImagePlugin.putchunk(chunk, b"iCCP", b"ICC Profile\0\0" + zlib.compress(self.profile))
+        return content[:_PNG_HEADER] + chunk.getvalue() + content[_PNG_HEADER:]
 
     @property
     def fits_jpeg(self) -> bool:
@@ -120,7 +129,19 @@ def read_photo(file: Path) -> Photo:
     """Read a photo and turn it upright, as an image viewer shows it."""
     if file.suffix.lower() in UNREADABLE:
         raise UnreadableError(f"{file} is in a format that cannot be read. Export it as a PNG or JPEG.")
-    return decode_photo(file, str(file))
+    with opened(file, str(file)) as image:  # which refuses what is no photo before all of it is read
+        photo = _recent_photo(image, file)
+    return replace(photo, array=photo.array.copy())
+
+
+@cached(
+    LRUCache(_RECENT_BYTES, lambda photo: photo.array.nbytes),
+    key=lambda _image, file: hashlib.sha256(file.read_bytes()).digest(),
+    lock=Lock(),
+)
+def _recent_photo(image: Image.Image, file: Path) -> Photo:
+    """A job reads each photo several times, so the last few are kept. They are known by content, so none goes stale."""
+    return _photo(image, file, str(file))
 
 
 def decode_photo(source: Path | io.BytesIO, name: str) -> Photo:
@@ -143,8 +164,7 @@ class Header(NamedTuple):
 def read_header(file: Path) -> Header:
     """Read only the start of an image file, which is enough to refuse one of more than `MAX_PIXELS`."""
     with opened(file, str(file)) as image:
-        # The base class is asked, because a PNG's own method decodes the pixels.
-        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+        orientation = _stated_orientation(image)
         swapped = orientation in (5, 6, 7, 8) and image.format != "TIFF"  # Pillow gives a TIFF's upright size
         size = image.size if swapped else image.size[::-1]
         eight_bits = image.mode in ("L", "RGB", "RGBA", "P") and not deep.is_deep_colour(image)
@@ -152,15 +172,24 @@ def read_header(file: Path) -> Header:
         return Header(size, orientation, is_plain)
 
 
+def _stated_orientation(image: Image.Image) -> int:
+    """The base class is asked, because a PNG's own method decodes the pixels."""
+    return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+
+
+@cache
+def _formats() -> list[str]:
+    """Pillow would hand some other formats to an outside program, whatever the file is called."""
+    known = Image.registered_extensions()
+    return list(dict.fromkeys(known[suffix] for suffix in SUFFIXES if suffix in known))
+
+
 @contextmanager
 def opened(source: Path | io.BytesIO, name: str) -> Iterator[Image.Image]:
     """Open an image within the size limit, and report Pillow's errors as ones that a user can act on."""
     too_large = InputError(f"{name} is over the limit of {MAX_PIXELS // 10**6} megapixels. Crop or shrink it.")
-    known = Image.registered_extensions()
-    # Pillow would hand some other formats to an outside program, whatever the file is called.
-    formats = sorted({known[suffix] for suffix in SUFFIXES if suffix in known})
     try:
-        with Image.open(source, formats=formats) as image:
+        with Image.open(source, formats=_formats()) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
             yield image
@@ -180,6 +209,8 @@ def _photo(image: Image.Image, source: Path | io.BytesIO, name: str) -> Photo:
         if image.size == size:  # anything else is a thumbnail
             raise InputError(f"{name} holds several pages or frames. Save each photo as a file of its own.")
         image.seek(0)
+    if (plain := _plain_png(image, source)) is not None:
+        return Photo(plain, profile=image.info.get("icc_profile"))
     deep_colour = deep.is_deep_colour(image)
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     if deep_colour:
@@ -196,6 +227,22 @@ def _photo(image: Image.Image, source: Path | io.BytesIO, name: str) -> Photo:
     if jpeg and orientation in _UPRIGHT:
         jpeg = jpeg.oriented(*_UPRIGHT[orientation])
     return Photo(array, _white(array), profile, orientation, jpeg)
+
+
+def _plain_png(image: Image.Image, source: Path | io.BytesIO) -> NDArray[np.uint8] | None:
+    """Decode an 8-bit grey or RGB PNG in under half of Pillow's time. Any other file gives None, and is Pillow's."""
+    if image.format != "PNG" or image.mode not in _PLAIN_MODES or image.has_transparency_data:
+        return None
+    tiles = getattr(image, "tile", None)
+    if not tiles or tiles[0][3] != image.mode:
+        return None
+    content = source.read_bytes() if isinstance(source, Path) else source.getvalue()
+    if any(mark in content for mark in _MAY_BE_TURNED) or _stated_orientation(image) != 1:
+        return None
+    try:
+        return np.asarray(kornia_rs.io.decode_image_png_u8(content, image.size[::-1], _PLAIN_MODES[image.mode]))
+    except Exception:  # which is the class that kornia_rs raises
+        return None  # Pillow forgives more, and says better what is wrong
 
 
 def _white(array: NDArray[Any]) -> int:
@@ -238,6 +285,17 @@ def upright(array: NDArray[Any], orientation: int) -> NDArray[Any]:
 def rgb(pixels: Tensor) -> Tensor:
     """Return a three-channel view of the pixels: grey is repeated, and alpha is dropped."""
     return pixels[..., :3].expand(-1, -1, 3)
+
+
+def planar(pixels: Tensor) -> Tensor:
+    """Return the same pixels, stored a channel at a time. Arithmetic across channels is then several times as fast."""
+    return pixels.permute(2, 0, 1).contiguous().permute(1, 2, 0)
+
+
+def grey_of(pixels: Tensor) -> Tensor:
+    """Return the (H, W) mean of red, green and blue."""
+    red, green, blue = rgb(pixels).unbind(2)
+    return (red + green + blue) / 3
 
 
 def is_grey(pixels: Tensor) -> bool:

@@ -182,12 +182,13 @@ class PlaceFinder:
             reach = 1.2 * float(np.abs(points).max()) + 3 * step[1]
             box = grown((slice(row, row + 1), slice(column, column + 1)), reach, self.photo.size)
             surface = self._fine_map(box, cell)
-            few = points[: len(template.thinned.points)]
+            steering = template if self.surroundings.at_an_edge else template.thinned  # an edge must be met exactly
+            few = points[: len(steering.points)]
             moves = rng.uniform(-1, 1, (_ROUNDS, 1 + _NEIGHBOURS, 4)) * step * 0.75 ** np.arange(_ROUNDS)[:, None, None]
             moves[:, 0] = 0
             for of_round in moves.astype(np.float32):
                 poses = pose + of_round
-                costs = costs_at(template.thinned, surface, *_moved(poses, few, beyond_frame), self.photo.size)
+                costs = costs_at(steering, surface, *_moved(poses, few, beyond_frame), self.photo.size)
                 pose = poses[costs.total.argmin()]
             step = step * 0.4
         costs = costs_at(template, surface, *_moved(pose[None], points, beyond_frame), self.photo.size)

@@ -114,9 +114,8 @@ def test_a_chip_goes_all_round_the_rim_and_reaches_it(shape):
     if shape == "reference":  # its mask reaches a little into the backdrop, so that no sliver of the rim is left
         assert all(ndimage.distance_transform_edt(~disc)[mask].max() <= 10 for mask in found)
         found = [mask & disc for mask in found]
-    deepest = 55 if shape == "box" else 50  # the box round a slanting chip has a corner that points inwards
     assert all(
-        disc[mask].float().mean() >= 0.98 and depth[mask].min() <= 3 and depth[mask].max() < deepest for mask in found
+        disc[mask].float().mean() >= 0.98 and depth[mask].min() <= 3 and depth[mask].max() < 50 for mask in found
     )
     assert len({(mask.nonzero().float().mean(0) > torch.tensor([180, 200])).numpy().tobytes() for mask in found}) >= 3
     anywhere = targets(photo_of(disc), chip, photo_of(disc), count=10, where="anywhere_on_part")

@@ -121,10 +121,10 @@ def test_a_faint_mark_does_not_stop_a_scratch_from_going_anywhere_on_a_texture()
     reference = torch.where(scratch[..., None], 0.8, speckle(SIZE, 1, 1, 0.3))
     reference[20:50, 150:200] += 0.06
     good = [speckle(SIZE, seed, 1, level) for seed, level in enumerate((0.2, 0.4, 0.65))]
-    made = samples_of(paste_job(reference, scratch, good), 24)
-    assert [sample.good for sample in made] == [0, 1, 2] * 8
+    made = samples_of(paste_job(reference, scratch, good), 48)
+    assert [sample.good for sample in made] == [0, 1, 2] * 16
     # The scratch is long and may overhang, so a little over half of all places keep it clear of the frame.
-    assert sum(not sample.label[8:-8, 8:-8].sum() < sample.label.sum() for sample in made) >= 8
+    assert sum(not sample.label[8:-8, 8:-8].sum() < sample.label.sum() for sample in made) >= 20
 
 
 def test_a_bold_random_texture_is_a_place_although_it_recurs_nowhere():

@@ -30,7 +30,7 @@ _FINER = 4  # each map that refines a place has cells this many times smaller th
 _CANDIDATES = 5  # places that are refined, from each group of poses
 _YARDSTICKS = 2  # places that are refined to learn how good the best is
 _LAST_TRIES = 3  # the best place is refined this many times more if none will do, as on a part thinner than a cell
-_ROUNDS = 7
+_ROUNDS = 9
 _NEIGHBOURS = 16
 _TURN_STEP = math.radians(10)
 _SIZE_STEP = 0.05
@@ -182,13 +182,12 @@ class PlaceFinder:
             reach = 1.2 * float(np.abs(points).max()) + 3 * step[1]
             box = grown((slice(row, row + 1), slice(column, column + 1)), reach, self.photo.size)
             surface = self._fine_map(box, cell)
-            steering = template if self.surroundings.at_an_edge else template.thinned  # an edge must be met exactly
-            few = points[: len(steering.points)]
+            few = points[: len(template.thinned.points)]
             moves = rng.uniform(-1, 1, (_ROUNDS, 1 + _NEIGHBOURS, 4)) * step * 0.75 ** np.arange(_ROUNDS)[:, None, None]
             moves[:, 0] = 0
             for of_round in moves.astype(np.float32):
                 poses = pose + of_round
-                costs = costs_at(steering, surface, *_moved(poses, few, beyond_frame), self.photo.size)
+                costs = costs_at(template.thinned, surface, *_moved(poses, few, beyond_frame), self.photo.size)
                 pose = poses[costs.total.argmin()]
             step = step * 0.4
         costs = costs_at(template, surface, *_moved(pose[None], points, beyond_frame), self.photo.size)

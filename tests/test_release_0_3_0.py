@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 import flawsmith
 from flawsmith.core.comfy import prompt
-from flawsmith.core.data import manifest
+from flawsmith.core.data import manifest, samples
 from flawsmith.core.data.stored import stored_set
 from flawsmith.core.evaluation.generated import Generated
 from flawsmith.core.pipeline.job import Job
@@ -37,13 +37,12 @@ def test_a_dataset_opens_whole(dataset):
 
 
 def test_a_dataset_is_evaluated_without_its_references(dataset):
-    """The stain is the one real defect that three of the datasets were not made from."""
-    if dataset.name == "yolo":
-        with pytest.raises(flawsmith.InputError, match="none is left to score"):
-            flawsmith.evaluate(dataset, real=RELEASE_0_3_0 / "photos", steps=2, looks=False, pretrained=False)
-    else:
-        report = flawsmith.evaluate(dataset, real=RELEASE_0_3_0 / "photos", steps=2, looks=False, pretrained=False)
-        assert list(report.figures["pixel_ap_by_type"]) == ["stain"]
+    """The stain's photo is the rust's, turned by half a turn, so neither may be scored."""
+    quick = {"steps": 2, "seeds": 1, "looks": False, "pretrained": False}
+    with pytest.raises(flawsmith.InputError, match="none is left to score"):
+        flawsmith.evaluate(dataset, real=RELEASE_0_3_0 / "photos", **quick)
+    report = flawsmith.evaluate(dataset, real=samples.FOLDER.parent / "washers", size=96, **quick)
+    assert list(report.figures["pixel_ap_by_type"]) == ["rust"]
 
 
 def test_a_sample_is_discarded_and_the_others_stay_as_they_were(dataset):

@@ -3,10 +3,13 @@
 import os
 from pathlib import Path
 
+import pytest
+
 
 def pytest_addoption(parser):
     default = Path(__file__).parents[1] / "fixtures" / "parity_case.safetensors"
     parser.addoption("--parity-case", type=Path, default=default, help="outputs of the O2MAG authors' code to match")
+    parser.addoption("--slow", action="store_true", help="also run the tests that are marked as slow")
     parser.addoption("--full-size", action="store_true", help="also run the workflows on a full-size random SD 1.5")
     parser.addoption("--readers", action="store_true", help="also read exports back with anomalib and Ultralytics")
     parser.addoption("--real-vae", action="store_true", help="also test the check through SD 1.5's own autoencoder")
@@ -26,6 +29,12 @@ def pytest_load_initial_conftests(args):
 
         os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "backend:cudaMallocAsync"
         comfy_aimdo.control.init()
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("slow") and not config.getoption("--slow"):
+            item.add_marker(pytest.mark.skip(reason="needs --slow"))
 
 
 def _use_dynamic_vram():

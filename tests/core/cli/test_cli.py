@@ -62,6 +62,7 @@ def test_generate_writes_a_dataset(tmp_path):
     assert Image.open(out / "contact_sheet.png").width > 1000
 
 
+@pytest.mark.slow
 def test_driftremovers_samples_do_not_depend_on_the_count(tmp_path):
     options = {"method": "driftremover", "steps": None, "token-steps": 2}
     for count in (1, 2):

@@ -51,6 +51,7 @@ def assert_same(model, sandbox, expected):
 
 
 @pytest.mark.parametrize("offloaded", [False, True], ids=["loaded", "offloaded"])
+@pytest.mark.slow
 def test_a_lora_reaches_every_branch(sandbox, expected, monkeypatch, offloaded):
     model = with_lora(narrow_model())
     if offloaded:  # as --lowvram leaves it on a GPU: each weight is fetched and patched at each use
@@ -86,6 +87,7 @@ def test_a_controlnet_steers_the_sampled_image_alone(narrow, sandbox, expected):
 
 
 @pytest.mark.parametrize("name", BACK_ENDS)
+@pytest.mark.slow
 def test_each_attention_back_end_gives_the_same(narrow, sandbox, expected, name):
     model, calls = narrow.clone(), []
 

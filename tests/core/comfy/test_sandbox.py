@@ -36,6 +36,7 @@ def test_its_shape_and_size(sandbox):
     assert sum(file.stat().st_size for file in files) <= 50_000_000
 
 
+@pytest.mark.slow
 def test_the_graft_carries_a_defects_colour_and_the_control_does_not(sandbox):
     scores = measure(sandbox, cases.drawn()[0], 2, O2MAGConfig(ago_steps=0))
     assert scores["transfer"] >= 0.6
@@ -62,6 +63,7 @@ def test_the_defect_words_attention_lands_on_the_defect(sandbox, word):
     assert heat[defect].mean() > 3 * heat[~defect].mean()
 
 
+@pytest.mark.slow
 def test_the_inpainting_form_draws_what_the_word_says_under_stock_nodes():
     model, clip, vae = execute(SandboxLoader, inpainting=True)
     photo = read_photo(samples.GOOD / "flawsmith_good_1.png").pixels()[None, 200:328, 60:188]
@@ -78,6 +80,7 @@ def test_the_inpainting_form_draws_what_the_word_says_under_stock_nodes():
     assert pit.mean() < photo[0, hole].mean() - 0.1
 
 
+@pytest.mark.slow
 def test_driftremovers_token_labels_and_apo_do_their_work(inpainting):
     """The ablation benchmark's measures, on a blue stain: the word alone does not say blue."""
     case, config = cases.drawn()[1], DriftRemoverConfig().changed(token_steps=100, token_rate=2e-4)

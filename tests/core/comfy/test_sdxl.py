@@ -38,6 +38,7 @@ def test_layers_and_window_come_from_the_models_structure(sdxl, narrow, sandbox)
     assert window_side(model, sandbox.vae) == 2 * window_side(narrow, sandbox.vae)
 
 
+@pytest.mark.slow
 def test_a_whole_run_matches_the_literal_loop(sdxl):
     model, clip = sdxl
     case = Case(model, clip, steps=10)
@@ -112,6 +113,7 @@ def test_guidance_and_capture(sdxl, sandbox):
     assert (float(soft.min()), float(soft.max())) == pytest.approx((0, 1), abs=0.2)
 
 
+@pytest.mark.slow
 def test_a_whole_job(sdxl, sandbox):
     model, good, mask = sdxl[0].clone(), speckle((64, 64))[None], box((64, 64), 24, 24, 14, 14)[None].float()
     model.set_attachments(LATENT_SIDE, 16)

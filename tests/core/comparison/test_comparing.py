@@ -125,6 +125,7 @@ def test_with_no_winner_more_photos_are_advised_only_if_they_could_matter(
     assert advice in report.text().splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_a_short_budget_ranks_what_finished_and_more_runs_reach_the_same_result(photos, tmp_path, monkeypatch):
     options = {"dataset": photos, "recipes": "paste, paste", "count": 3, **QUICK}
     whole = compare(out=tmp_path / "whole", **options).figures

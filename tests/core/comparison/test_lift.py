@@ -31,6 +31,7 @@ def test_the_arms_share_their_masks_and_the_halves_share_no_photo(real, tmp_path
     assert (len(first | second), first & second) == (8 + 3, set())
 
 
+@pytest.mark.slow
 def test_a_trial_learns_from_its_arm_and_caches_its_samples(real, cache):
     setting = lift.LiftConfig(arms.Budget(3, 0, 0), "sandbox", "report", seeds=1, steps=40)
     (trained,), (untrained,) = (lift.trial(real, "best", replace(setting, steps=steps)) for steps in (40, 1))

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import flawsmith
-from flawsmith.core.api import generating
+from flawsmith.core.api import scaling
 from flawsmith.core.data import cache, files, manifest, samples
 
 
@@ -51,7 +51,7 @@ def test_a_share_without_locks_is_refused_before_the_model_is_loaded(tmp_path, m
 
     monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", flock)
     monkeypatch.setattr(files, "_LOCK_SECONDS", 0.05)
-    monkeypatch.setattr(generating, "load_checkpoint", lambda *_, **__: pytest.fail("the model was loaded"))
+    monkeypatch.setattr(scaling, "load_checkpoint", lambda *_, **__: pytest.fail("the model was loaded"))
     with pytest.raises(flawsmith.InputError, match=r"cannot be locked.*local disk"):
         flawsmith.generate(dataset=samples.FOLDER, checkpoint="sandbox", out=tmp_path / "new" / "out")
     assert not list(tmp_path.iterdir())

@@ -72,6 +72,7 @@ def test_a_spoiled_gradient_fails_even_the_widest_tolerance(sandbox, monkeypatch
     assert not gradient.check(sandbox, O2MAGConfig(), Progress()).passed
 
 
+@pytest.mark.slow
 def test_a_sound_gradient_passes_in_bf16_with_blocks_recomputed(monkeypatch, one_timestep):
     checkpoint = sandboxes.load()
     checkpoint.model.model.diffusion_model.to(torch.bfloat16).dtype = torch.bfloat16

@@ -63,6 +63,7 @@ class Page(HTMLParser):
         self.text += data
 
 
+@pytest.mark.slow
 def test_the_command_gives_a_verdict_beside_a_baseline_and_shows_what_was_missed(real, dataset, tmp_path, capsys):
     options = "--steps=60 --seeds=2 --no-pretrained --no-looks --cpu"
     arguments = ["evaluate", str(dataset), f"--real={real}", f"--out={tmp_path}", *options.split()]
@@ -109,6 +110,7 @@ def test_the_node_keeps_each_report_and_says_which_detector_ran(real, dataset, h
     assert json.loads((host_folders[1] / "made/evaluation/report.json").read_text())["detector"] == "small"
 
 
+@pytest.mark.slow
 def test_the_resnet_detector_and_looks_run_and_a_cached_detector_is_the_same(real, dataset, tmp_path, monkeypatch):
     """The weights are random here. test_verdicts.py uses the real ones."""
     file = tmp_path / "resnet.safetensors"

@@ -67,6 +67,7 @@ def unbroken(photos, tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 def test_a_killed_job_is_finished_beside_another_process_with_the_same_result(photos, unbroken, tmp_path):
     script = [sys.executable, "-c", "import sys; from flawsmith.core.cli import main; sys.exit(main())"]
     with subprocess.Popen([*script, *command(photos, tmp_path / "out")], cwd=tmp_path) as process:
@@ -228,7 +229,9 @@ def test_prompts_and_tokens_are_paid_for_once(sandbox, host_folders, cache, monk
         with batch_sizes(sandbox.model.model.diffusion_model) as sizes:
             preview, summary, _ = execute(GenerateDataset, **inputs | changes, folder=folder)
         real = "The dataset also holds 1 real image for training."
-        assert (preview.shape[0], summary) == (1, f"Made 1 sample. Rejected none. {CheckKind.NONE.value} {real}")
+        assert preview.shape[0] == 1
+        assert summary.startswith(f"Drawn by {METHODS[method].title}, with steps 2")
+        assert summary.endswith(f" Made 1 sample. Rejected none. {CheckKind.NONE.value} {real}")
         return sum(sizes)
 
     first, learning = rows("a"), 2 * 2 if method == "o2mag" else 2 * 4

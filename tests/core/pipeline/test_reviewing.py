@@ -124,8 +124,9 @@ def test_a_shared_archive_has_every_sample_and_no_real_defect(photos, dataset, t
 def test_a_samples_picture_has_its_reference_before_after_and_outline(dataset):
     picture = np.asarray(Image.open(io.BytesIO(gallery.picture(dataset, "pit", 0))), int)
     reference, before, after, *_ = panels = np.split(picture, 5, axis=1)
-    middle = np.s_[86:106, 86:106]
-    assert max(reference[middle].mean(), after[middle].mean()) < 60 < before[middle].mean()
+    dark = [(panel[4:-4, 4:-4].mean(2) < 60).mean() for panel in (reference, before, after)]
+    assert dark[1] == 0
+    assert min(dark[0], dark[2]) > 0.05  # a pit at the photo's edge is off the close-up's centre
     outlined = [(panel[..., 0] - panel[..., 1] > 150).any() for panel in panels]
     assert outlined == [True, False, False, True, True]
 

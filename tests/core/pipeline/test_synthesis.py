@@ -60,6 +60,7 @@ def test_samples_keep_the_promises_and_differ(any_method):
 
 @pytest.mark.parametrize(("size", "focus"), [((119, 193), False), ((256, 4096), True), ((40, 30), True)])
 @each_method_once
+@pytest.mark.slow
 def test_grey_photos_of_any_shape(any_method, size, focus):
     reference, mask = speckle((100, 160), 1, channels=1, level=0.7).repeat(1, 1, 3), box((100, 160), 40, 60, 16, 22)
     reference[mask] = 0.1
@@ -71,6 +72,7 @@ def test_grey_photos_of_any_shape(any_method, size, focus):
 
 
 @each_method_once
+@pytest.mark.slow
 def test_a_sample_depends_only_on_the_inputs_the_seed_and_its_index(any_method):
     images, labels, _ = execute(SynthesizeDefects, count=2, seed=5, **any_method)
     checkpoint, good = Checkpoint(*map(any_method.get, Checkpoint._fields)), any_method["good_photos"]
@@ -90,6 +92,7 @@ def test_a_sample_depends_only_on_the_inputs_the_seed_and_its_index(any_method):
     assert not torch.equal(alone(6).label, again.label)
 
 
+@pytest.mark.slow
 def test_an_image_costs_250_rows_at_50_steps(sandbox, inputs):
     inputs |= {"model": sandbox.model.clone(), "check_labels": False}
     inputs["model"].set_attachments(LATENT_SIDE, 8)  # only the rows are counted
@@ -145,6 +148,7 @@ def test_o2mag_refuses_an_inpainting_model(inputs, inpainting):
 
 
 @pytest.mark.parametrize(("method", "total"), [("o2mag", 2 + 3 * 10), ("driftremover", 2 * 2 + 10)])
+@pytest.mark.slow
 def test_one_progress_bar_with_previews_spans_the_job(inputs, monkeypatch, method, total):
     from comfy.cli_args import LatentPreviewMethod, args
 
@@ -164,6 +168,7 @@ def test_one_progress_bar_with_previews_spans_the_job(inputs, monkeypatch, metho
 
 
 @pytest.mark.parametrize("preset", ["paper", "seeded", "fast"])
+@pytest.mark.slow
 def test_a_long_thin_crack_comes_out_strong(inputs, preset):
     reference, mask = speckle((500, 500), 1, level=0.7), box((500, 500), 250, 50, 3, 400)
     reference[mask] = 0.1
@@ -176,6 +181,7 @@ def test_a_long_thin_crack_comes_out_strong(inputs, preset):
     assert (good[0] - image)[label > 0].mean() > 0.2
 
 
+@pytest.mark.slow
 def test_a_tiny_defect_in_a_large_photo_is_drawn(inputs):
     reference, mask = speckle((2048, 2448), 1, 1, level=0.7, spread=0.03), box((2048, 2448), 900, 2000, 4, 4)
     good = reference.flip(0)[None]
@@ -187,6 +193,7 @@ def test_a_tiny_defect_in_a_large_photo_is_drawn(inputs):
 
 
 @pytest.mark.parametrize("preset", ["paper", "fast"])
+@pytest.mark.slow
 def test_eight_seeds_give_eight_defects_in_one_mask_and_a_seed_repeats(inputs, preset):
     inputs |= {"good_photos": inputs["good_photos"][:1], "count": 1, "preset": preset, "steps": 4, "ago_steps": 0}
     target = read_mask(samples.TARGET_MASK)
@@ -216,6 +223,7 @@ def test_without_the_check_the_label_is_the_target_mask(inputs):
 
 
 @pytest.mark.parametrize("preset", ["paper", "seeded", "fast"])
+@pytest.mark.slow
 def test_a_batch_gives_each_samples_own_result_and_shrinks_when_memory_runs_out(inputs, monkeypatch, preset):
     inputs |= {"count": 5, "preset": preset, "steps": 5, "ago_steps": 0}
     alone = execute(SynthesizeDefects, **inputs, check_labels=False)[0]

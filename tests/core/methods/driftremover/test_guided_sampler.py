@@ -49,6 +49,7 @@ def test_zero_strengths_give_unguided_ddpm(fill):
     assert relative_error(unguided, written_out(fill, 4, 5)) < 1e-3
 
 
+@pytest.mark.slow
 def test_guides_stack_in_either_order_and_keep_the_background(fill):
     guides = (), fill.aar(), fill.apo(), fill.apo(guidance=fill.aar()), fill.aar(guidance=fill.apo())
     *different, swapped = (fill.sample(guidance)["samples"] for guidance in guides)

@@ -110,6 +110,7 @@ def test_stock_euler_is_ddim_without_the_blend(case, patched):
 
 
 @pytest.mark.parametrize("name", ["dpm_2", "uni_pc"])
+@pytest.mark.slow
 def test_injection_acts_under_samplers_that_look_between_levels(case, patched, name):
     injected, plain = (
         case.sample(model, sampler=comfy.samplers.sampler_object(name)) for model in (patched, case.model)
@@ -128,6 +129,7 @@ def test_a_trajectory_is_linear_between_its_levels(case):
 
 
 @pytest.mark.parametrize("name", ["ddim", "heun", "dpmpp_2m"])
+@pytest.mark.slow
 def test_injection_acts_under_the_stock_ksampler(case, patched, name):
     def sample(model):
         prompts = conditioning(case.positive), conditioning(case.negative)

@@ -159,6 +159,7 @@ def inputs(sandbox):
     }
 
 
+@pytest.mark.slow
 def test_the_node_lowers_the_loss_and_changes_nothing_else(sandbox, inputs):
     weights = {name: weight.clone() for name, weight in sandbox.model.model.state_dict().items()}
     start = inputs["positive"][0][0].clone()

@@ -93,7 +93,7 @@ def test_ago_gradient(case, model):
     check("AGO gradient", gradient, case.ago_gradient)
 
 
-@pytest.mark.parametrize(("shape", "steps"), [((16, 16), 50), ((13, 21), 10)])
+@pytest.mark.parametrize(("shape", "steps"), [pytest.param((16, 16), 50, marks=pytest.mark.slow), ((13, 21), 10)])
 def test_whole_run_matches_the_literal_loop(narrow, sandbox, shape, steps):
     case = Case(narrow, sandbox.clip, shape, steps)
     actual = case.sample(case.dae(case.triag(narrow)))
